@@ -1,0 +1,1 @@
+"""Angles to circuits: the three syntheses and the gates that they rest on."""

@@ -1,0 +1,1 @@
+"""The `evqkan` command, one module per subcommand."""

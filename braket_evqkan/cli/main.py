@@ -1,0 +1,67 @@
+"""Parse the command line, run one subcommand, and turn errors into plain messages."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+from braket_evqkan import __version__
+from braket_evqkan.cli.output import note
+from braket_evqkan.errors import EVQKANError
+from braket_evqkan.progress import show_progress
+
+# Each module has `add_arguments(parser)` and `run(args)`, and imports its libraries inside `run`.
+COMMANDS = {
+    "demo": "train a small model and run it on Braket's simulator",
+    "fit": "train a model on a table and score it on held-out rows",
+    "predict": "predict for the rows of a table, exactly or with shots on a device",
+    "plot": "draw what a model has learned",
+    "circuit": "draw, export or count a row's circuits",
+    "devices": "list the device profiles",
+    "cost": "price a run before anything is spent",
+    "spend": "total what paid runs have cost",
+    "runs": "list, cancel or analyse again the runs in the ledger",
+    "tune": "train or fine-tune a model from shots on a device",
+    "job": "submit and manage Hybrid Jobs",
+    "reproduce": "reproduce the paper's tables and figures",
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="evqkan",
+        description="Train an Enhanced Variational Quantum KAN and run it on Amazon Braket.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        if not find_spec(f"braket_evqkan.cli.{name}"):
+            continue
+        module = import_module(f"braket_evqkan.cli.{name}")
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    log = logging.getLogger("braket_evqkan")
+    log.handlers = [logging.StreamHandler()]
+    log.setLevel(logging.INFO)
+    try:
+        with show_progress():
+            return args.handler(args) or 0
+    except BrokenPipeError:
+        # The reader has gone, as after `| head`: Python's last flush must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (EVQKANError, OSError) as error:
+        note(f"evqkan: {error}")
+        return 1
+    except KeyboardInterrupt as interruption:
+        note(str(interruption) or "Interrupted.")
+        return 130

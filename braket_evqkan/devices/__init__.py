@@ -1,0 +1,1 @@
+"""Device profiles, native gates, placement, the plan and the executors."""

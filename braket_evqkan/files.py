@@ -1,0 +1,77 @@
+"""Files that survive a crash: atomic writes, and JSON documents that carry a format version."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from braket_evqkan.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    """Replace `path` with `content`, or leave it as it was."""
+    check_output(path)
+    data = content.encode() if isinstance(content, str) else content
+    if Path(path).exists() and not Path(path).is_file():
+        Path(path).write_bytes(data)  # Renaming onto /dev/null or a pipe would destroy it.
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuse an output path that cannot be written or is also an input. Call it before the work."""
+    output = Path(path)
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Name a file to write.")
+    if not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: there is no folder {output.parent}. Create it.")
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise InputError(f"Cannot write {output}: permission denied. Choose another path.")
+    for source in inputs:
+        if source and output.exists() and Path(source).exists() and output.samefile(source):
+            raise InputError(f"{output} is also an input and would be lost. Choose another path.")
+
+
+def write_document(path: PathLike, kind: str, version: int, body: Mapping[str, Any]) -> None:
+    """Write `body` as JSON under a header that names its `kind` and format `version`."""
+    document = {"format": f"braket-evqkan {kind}", "version": version, **body}
+    write_atomically(path, json.dumps(document, allow_nan=False) + "\n")
+
+
+def read_document(path: PathLike, kind: str, version: int, *, max_bytes: int) -> dict[str, Any]:
+    """Read what `write_document` wrote, in any format version up to `version`."""
+    size = Path(path).stat().st_size
+    if size > max_bytes:
+        raise InputError(
+            f"{path} has {size:,} bytes, and a {kind} file has at most {max_bytes:,}. "
+            "Check that it is the right file."
+        )
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a whole {kind} file: it is cut short or is not JSON ({error}). "
+            "Check the path, or restore the file from a copy."
+        ) from error
+    found = document.get("version") if isinstance(document, dict) else None
+    if not isinstance(found, int) or document.get("format") != f"braket-evqkan {kind}":
+        raise InputError(f"{path} is not a braket-evqkan {kind} file. Check the path.")
+    if found > version:
+        raise InputError(
+            f"{path} has {kind} format {found}, which is newer than this release reads "
+            f"({version}). Upgrade braket-evqkan."
+        )
+    return document

@@ -1,0 +1,1 @@
+"""Hybrid Jobs: specification, submission and entry point."""

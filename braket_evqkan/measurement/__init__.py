@@ -1,0 +1,1 @@
+"""Counts to estimates: postselection, error bars, mitigation and shot allocation."""

@@ -1,0 +1,1 @@
+"""The network: splines, encodings, observables, the layer and its adjoint."""

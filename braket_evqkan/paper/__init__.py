@@ -1,0 +1,1 @@
+"""The paper's tasks, its rival methods and its tables."""

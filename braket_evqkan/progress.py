@@ -1,0 +1,29 @@
+"""Progress bars on standard error, shown only inside `show_progress`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_shown = ContextVar("progress_shown", default=False)
+
+
+@contextmanager
+def show_progress(shown: bool = True) -> Iterator[None]:
+    """Draw bars, on a terminal, for work in this block that lasts more than a second."""
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
+    """Yield a function that advances the bar by a number of steps."""
+    if not _shown.get():
+        yield lambda steps: None
+        return
+    from tqdm import tqdm  # Braket's job image need not have it.
+
+    with tqdm(desc=label, total=total, delay=1, leave=False, disable=None) as bar:
+        yield bar.update

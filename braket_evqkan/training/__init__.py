@@ -1,0 +1,1 @@
+"""Losses, optimisers and gradients on a device."""
