@@ -1,0 +1,5 @@
+"""Running a fitted model with shots."""
+
+
+class RunMixin:
+    """Gives an estimator `run` and `circuits`."""

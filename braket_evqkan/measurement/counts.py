@@ -1,0 +1,120 @@
+"""The outcomes of a batch of circuits, in one form for every device."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """`table[circuit, k]` shots read the bits `outcomes[k]`, one for each measured qubit.
+
+    The table is dense from simulators and sparse from devices, where most outcomes never occur.
+    Its entries are fractions where a device reports only probabilities.
+
+    >>> counts = Counts.from_dicts([4, 2], [{"01": 3, "11": 1}, {"00": 5}])
+    >>> counts.shots.tolist(), counts.to_dicts()
+    ([4, 5], [{'01': 3, '11': 1}, {'00': 5}])
+    """
+
+    measured_qubits: tuple[int, ...]
+    outcomes: Array
+    table: Any
+
+    def __len__(self) -> int:
+        return int(self.table.shape[0])
+
+    @property
+    def shots(self) -> Array:
+        """The shots of each circuit."""
+        return self.table @ np.ones(len(self.outcomes), dtype=int)
+
+    def bits(self, qubits: Iterable[int]) -> Array:
+        """Return what `qubits` read in each outcome, as [outcome, qubit]."""
+        qubits = list(qubits)
+        if missing := [qubit for qubit in qubits if qubit not in self.measured_qubits]:
+            raise InputError(
+                f"Qubit {missing[0]} was not measured: the result holds qubits "
+                f"{list(self.measured_qubits)}. Measure it explicitly, as Braket leaves out a "
+                "qubit that has no gate."
+            )
+        return self.outcomes[:, [self.measured_qubits.index(qubit) for qubit in qubits]]
+
+    @classmethod
+    def from_dicts(
+        cls, measured_qubits: Iterable[int], dicts: Sequence[Mapping[str, float]]
+    ) -> "Counts":
+        """Read one `{"010": 12, ...}` for each circuit; character k is `measured_qubits[k]`."""
+        qubits = tuple(map(int, measured_qubits))
+        if len(set(qubits)) < len(qubits):
+            raise InputError(f"Measure each qubit once, not as in {list(qubits)}.")
+        keys = sorted({key for counts in dicts for key in counts}, key=str)
+        for key in keys:
+            if not isinstance(key, str) or len(key) != len(qubits) or key.strip("01"):
+                raise InputError(
+                    f"The outcome {key!r} is not a string of {len(qubits)} bits, one for each of "
+                    f"the measured qubits {list(qubits)}."
+                )
+        column = {key: number for number, key in enumerate(keys)}
+        shots = np.array([count for counts in dicts for count in counts.values()])
+        if shots.dtype.kind not in "iuf" or not (np.isfinite(shots) & (shots >= 0)).all():
+            raise InputError("Counts must be numbers of shots, none of them negative.")
+        table = csr_array(
+            (
+                shots,
+                np.array([column[key] for counts in dicts for key in counts], dtype=int),
+                np.cumsum([0, *map(len, dicts)]),
+            ),
+            shape=(len(dicts), len(keys)),
+        )
+        table.sort_indices()  # Sums then round alike, in whatever order the outcomes were listed.
+        characters = np.frombuffer("".join(keys).encode(), dtype=np.uint8)
+        return cls(qubits, characters.reshape(len(keys), len(qubits)) - ord("0"), table)
+
+    @classmethod
+    def from_table(cls, measured_qubits: Sequence[int], table: Array) -> "Counts":
+        """Read [circuit, 2**qubits] shots; `measured_qubits[0]` is the most significant bit."""
+        seen = np.flatnonzero(table.any(axis=0))
+        outcomes = seen[:, None] >> np.arange(len(measured_qubits))[::-1] & 1
+        return cls(tuple(measured_qubits), outcomes.astype(np.uint8), table[:, seen])
+
+    @classmethod
+    def from_result(cls, result: Any, shots: int | None = None) -> "Counts":
+        """Read a Braket task's result, or one entry of a program set's, as one circuit.
+
+        An entry that holds only probabilities does not say how many `shots` they came from.
+        """
+        if getattr(result, "measurement_probabilities", None):
+            counts, probabilities = result.measurement_counts, result.measurement_probabilities
+            counted, shots = result.measurements_copied_from_device, result.task_metadata.shots
+        elif getattr(result, "probabilities", None):
+            counts, probabilities = result.counts, result.probabilities
+            counted, shots = result.measurements_from_device, shots or sum(counts.values())
+        else:
+            raise InputError(
+                f"This {type(result).__name__} holds no shots. Pass the result of a task that "
+                "completed with shots above 0, or an entry [program][executable] of a set's result."
+            )
+        if not counted:
+            # The SDK's own counts drop every outcome below half a shot.
+            expected = {key: round(share * shots, 6) for key, share in probabilities.items()}
+            whole = all(float(count).is_integer() for count in expected.values())
+            counts = {key: int(count) for key, count in expected.items()} if whole else expected
+        return cls.from_dicts(result.measured_qubits, [counts])
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """Return one `{"010": 12, ...}` for each circuit."""
+        keys = [bits.tobytes().decode() for bits in self.outcomes.astype(np.uint8) + ord("0")]
+        table = csr_array(self.table)
+        pairs = [
+            (keys[column], count)
+            for column, count in zip(table.indices.tolist(), table.data.tolist(), strict=True)
+        ]
+        return [dict(pairs[start:stop]) for start, stop in pairwise(table.indptr.tolist())]
