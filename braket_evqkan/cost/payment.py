@@ -1,0 +1,96 @@
+"""Everything that a user decides about paying for a run."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from braket_evqkan.cost.money import parse_amount
+from braket_evqkan.cost.prices import parse_prices
+from braket_evqkan.errors import InputError
+from braket_evqkan.files import PathLike
+
+MAX_TAGS = 50
+_TAG_KEY = r"(?!aws:)[\w .:/=+@-]{1,128}"
+_TAG_VALUE = r"[\w .:/=+@-]{0,256}"
+_RESERVATION = r"arn:aws[a-z-]*:braket:[a-z0-9-]*:\d{12}:reservation/\S+"
+_S3_FOLDER = r"s3://[a-z0-9][a-z0-9.-]{2,62}(/[\w.=+/-]{0,800})?"
+
+
+@dataclass(frozen=True)
+class Payment:
+    """The terms of a paid run. Amounts are US dollars, given as numbers or text.
+
+    Attributes:
+        max_cost: The most that this run may cost, counting what it spent before a resume.
+        budget: The most that all runs in the ledger may cost together.
+        prices: Rates that replace the list prices, such as `{"per_shot": 0.05}`.
+        tags: AWS tags for every task.
+        debias: Use IonQ's debiasing, which raises the least number of shots a circuit.
+        reservation_arn: Run inside this reservation, whose hourly fee lies outside the cap.
+        resume: True continues an unfinished run of the same work if there is one, False always
+            starts an independent run, and a run's id continues that run.
+        poll_timeout: Seconds to wait for the next result before leaving the tasks in the queue.
+        s3_folder: Where Braket stores results, in place of its default bucket.
+        ledger: The ledger's folder, in place of `$EVQKAN_HOME`.
+        run_id: Start or continue the run with this id, from `cost.ledger.new_run_id`. Its tasks
+            are found again on AWS even if the ledger has been lost, as a Hybrid Job's can be.
+        overhead: Returns what the run has cost so far apart from its tasks, such as a job's
+            instance time. It counts against the cap.
+    """
+
+    max_cost: Any = None
+    budget: Any = None
+    prices: Mapping[str, Any] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    debias: bool = False
+    reservation_arn: str | None = None
+    resume: bool | str = True
+    poll_timeout: float = 5 * 24 * 3600
+    s3_folder: str | None = None
+    ledger: PathLike | None = None
+    run_id: str | None = None
+    overhead: Callable[[], Decimal] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("max_cost", "budget"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, parse_amount(name, getattr(self, name)))
+        object.__setattr__(self, "prices", parse_prices(self.prices or {}))
+        object.__setattr__(self, "tags", self.tags or {})
+        _check_tags(self.tags)
+        if not isinstance(self.debias, bool):
+            raise InputError(f"debias must be True or False, not {self.debias!r}.")
+        if not isinstance(self.resume, bool | str):
+            raise InputError(f"resume must be True, False or a run's id, not {self.resume!r}.")
+        if not isinstance(self.poll_timeout, Real) or not self.poll_timeout > 0:
+            raise InputError(
+                f"poll_timeout must be a number of seconds above 0, not {self.poll_timeout!r}."
+            )
+        if self.reservation_arn is not None and not _matches(_RESERVATION, self.reservation_arn):
+            raise InputError(
+                "reservation_arn must look like arn:aws:braket:REGION:ACCOUNT:reservation/ID, "
+                f"not {self.reservation_arn!r}."
+            )
+        if self.s3_folder is not None and not _matches(_S3_FOLDER, self.s3_folder):
+            raise InputError(
+                f"s3_folder must look like s3://BUCKET/FOLDER, not {self.s3_folder!r}."
+            )
+
+
+def _check_tags(tags: Mapping[str, str]) -> None:
+    if not isinstance(tags, Mapping) or len(tags) > MAX_TAGS:
+        raise InputError(f"tags must be a dict of at most {MAX_TAGS} names and their values.")
+    for key, value in tags.items():
+        if not (_matches(_TAG_KEY, key) and _matches(_TAG_VALUE, value)):
+            raise InputError(
+                f"AWS would refuse the tag {key!r}: {value!r}. Use text of letters, digits, spaces "
+                "and _.:/=+@-, at most 128 characters for the name (not starting with aws:) and "
+                "256 for the value."
+            )
+
+
+def _matches(pattern: str, value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(pattern, value) is not None

@@ -1,0 +1,116 @@
+"""Amazon Braket's list prices, and the user's own figures in their place."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+
+from braket_evqkan.cost.money import ZERO, Amount, parse_amount
+from braket_evqkan.errors import InputError
+
+PRICES_DATE = "2026-05"
+QPU_TASK_FEE = Decimal("0.30")
+SIMULATOR_MINIMUM_SECONDS = Decimal(3)
+
+# By the last two parts of the device's ARN: dollars a shot, and dollars a reserved hour.
+_QPUS = {
+    "ionq/forte-1": ("0.08", 7000),
+    "ionq/forte-enterprise-1": ("0.08", 7000),
+    "rigetti/cepheus-1-108q": ("0.000425", 4100),
+    "iqm/garnet": ("0.00145", 3000),
+    "iqm/emerald": ("0.0016", 4000),
+    "aqt/ibex-q1": ("0.0235", 4800),
+}
+_SIMULATORS_PER_MINUTE = {"amazon/sv1": "0.075", "amazon/dm1": "0.075"}
+_INSTANCES_PER_HOUR = {"ml.m5.large": "0.115", "ml.m5.xlarge": "0.23"}
+_RATES = ("per_shot", "per_task", "per_minute", "instance_per_hour")
+_DEVICE_NAMES = {part for key in (*_QPUS, *_SIMULATORS_PER_MINUTE) for part in key.split("/")}
+
+
+@dataclass(frozen=True)
+class Price:
+    """A QPU bills by task and shot, a managed simulator by the minute."""
+
+    per_task: Decimal = ZERO
+    per_shot: Decimal = ZERO
+    per_minute: Decimal = ZERO
+
+    def of_task(self, shots: int, seconds: Decimal = ZERO) -> Decimal:
+        """Price one task of `shots` in all, which keeps a simulator busy for `seconds`.
+
+        >>> Price(per_task=Decimal("0.30"), per_shot=Decimal("0.08")).of_task(1000)
+        Decimal('80.30')
+        """
+        return self.per_task + shots * self.per_shot + self.of_time(seconds)
+
+    def of_time(self, seconds: Decimal) -> Decimal:
+        return max(seconds, SIMULATOR_MINIMUM_SECONDS) * self.per_minute / 60
+
+
+def parse_prices(prices: Mapping[str, Amount]) -> dict[str, Decimal]:
+    """Check the user's prices: a rate such as "per_shot", or one device's, as "ionq.per_shot"."""
+    if not isinstance(prices, Mapping):
+        raise InputError(f'prices must be a dict such as {{"per_shot": 0.05}}, not {prices!r}.')
+    for key in prices:
+        device, _, rate = str(key).lower().rpartition(".")
+        if rate not in _RATES or (device and device not in _DEVICE_NAMES):
+            raise InputError(
+                f"{key!r} is not a price. Use one of {', '.join(_RATES)}, alone or after one of "
+                f"{', '.join(sorted(_DEVICE_NAMES))} and a dot."
+            )
+    return {key.lower(): parse_amount(key, value) for key, value in prices.items()}
+
+
+def find_price(arn: str, prices: Mapping[str, Decimal], advertised: Decimal = ZERO) -> Price:
+    """The user's price if there is one, else the higher of the listed and the `advertised` rate.
+
+    AWS does not bill by what a device advertises, so that figure alone prices nothing.
+    """
+    key = _listing(arn)
+    is_qpu = "/qpu/" in arn
+    rate = "per_shot" if is_qpu else "per_minute"
+    listed = _QPUS.get(key, (None,))[0] if is_qpu else _SIMULATORS_PER_MINUTE.get(key)
+    own = {
+        name: prices[prefix + name]
+        for prefix in ("", *(f"{part}." for part in key.split("/")))
+        for name in _RATES
+        if prefix + name in prices
+    }
+    if rate in own:
+        amount = own[rate]
+    elif listed:
+        amount = max(Decimal(listed), advertised)
+    else:
+        raise _unknown_price(arn, rate)
+    if is_qpu:
+        return Price(per_task=own.get("per_task", QPU_TASK_FEE), per_shot=amount)
+    return Price(per_minute=amount)
+
+
+def reserved_hour(arn: str) -> Decimal | None:
+    """What an hour's reservation of the device costs, if that is known."""
+    listing = _QPUS.get(_listing(arn))
+    return Decimal(listing[1]) if listing else None
+
+
+def instance_cost(instance: str, minutes: int, prices: Mapping[str, Decimal]) -> Decimal:
+    """Price a Hybrid Job's instance, which is billed by the minute.
+
+    >>> instance_cost("ml.m5.large", 120, {})
+    Decimal('0.230')
+    """
+    per_hour = prices.get("instance_per_hour", _INSTANCES_PER_HOUR.get(instance))
+    if per_hour is None:
+        raise _unknown_price(f"the instance {instance}", "instance_per_hour")
+    return Decimal(per_hour) * minutes / 60
+
+
+def _listing(arn: str) -> str:
+    return "/".join(arn.lower().split("/")[-2:])
+
+
+def _unknown_price(what: str, rate: str) -> InputError:
+    return InputError(
+        f"No price is known for {what}, so no cap could hold. Look it up at "
+        f"https://aws.amazon.com/braket/pricing/ and pass --price {rate}=USD "
+        f'(in Python, prices={{"{rate}": ...}}).'
+    )
