@@ -10,18 +10,19 @@ from braket_evqkan.runs.options import DEFAULT_SHOTS, SYNTHESES, RunOptions
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `run_keywords` reads: those of the measurement and of its payment."""
-    add_measurement_options(parser)
-    add_payment_options(parser)
-
-
-def add_measurement_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("shots and devices")
-    group.add_argument(
+    parser.add_argument(
         "--device",
         default="exact",
         help="exact, local, emulator:ionq, emulator:rigetti or emulator:FILE (free); "
         "ionq, rigetti, sv1, dm1 or a device's ARN (paid)",
     )
+    add_measurement_options(parser)
+    add_payment_options(parser)
+
+
+def add_measurement_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `measurement_keywords` reads: all of `RunOptions` but the device."""
+    group = parser.add_argument_group("shots and mitigation")
     amount = group.add_mutually_exclusive_group()
     amount.add_argument(
         "--shots",
@@ -72,9 +73,9 @@ def noise_scales(text: str) -> tuple[int, ...]:
 
 
 def measurement_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    return {field.name: getattr(args, field.name) for field in fields(RunOptions)}
+    return {f.name: getattr(args, f.name) for f in fields(RunOptions) if f.name != "device"}
 
 
 def run_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keywords for `model.run`."""
-    return measurement_keywords(args) | payment_keywords(args)
+    return {"device": args.device} | measurement_keywords(args) | payment_keywords(args)

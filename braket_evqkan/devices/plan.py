@@ -14,11 +14,14 @@ class Demand:
     """`circuits` circuits of `shots` shots each, for "prediction", "calibration" or "mitigation".
 
     The shots already meet the device's minimum, and may exceed its maximum for one task.
+    `gates` and `qubits` are the size of one circuit as it is sent.
     """
 
     purpose: str
     circuits: int
     shots: int
+    gates: int = 0
+    qubits: int = 0
 
 
 @dataclass(frozen=True)
