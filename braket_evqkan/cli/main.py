@@ -10,6 +10,7 @@ from importlib.util import find_spec
 
 from braket_evqkan import __version__
 from braket_evqkan.cli.output import note
+from braket_evqkan.cost.delivery import delivering
 from braket_evqkan.errors import EVQKANError
 from braket_evqkan.progress import show_progress
 
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     try:
-        with show_progress():
+        with show_progress(), delivering():
             return args.handler(args) or 0
     except BrokenPipeError:
         # The reader has gone, as after `| head`: Python's last flush must not fail again.

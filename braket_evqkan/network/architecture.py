@@ -1,0 +1,137 @@
+"""A network's shape: what it reads, how its angles are wired, and what it measures."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError, require_choice, require_count
+from braket_evqkan.network.encodings import FEATURES_PER_QUBIT
+from braket_evqkan.network.lanes import WIDTH
+from braket_evqkan.network.observables import PauliSum, parity_string
+from braket_evqkan.network.sizes import Sizes
+from braket_evqkan.network.splines import ORDER
+
+MIN_QUBITS, MAX_QUBITS = 2, 6
+MAX_LAYERS = 1_000
+MAX_FEATURES = 10_000
+MAX_SPLINES = 256
+MAX_PARAMS = 5_000_000
+WIRINGS = ("dense", "row", "column")
+ACTIVATIONS = ("linear", "acos")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Parameters are one flat array, ordered by layer, group, spline and slot.
+
+    With `dense` wiring, group `g` reads feature `g` and slot `i·K + j` feeds `θ[i, j]`. With `row`
+    wiring group `i` has slots `j`, and with `column` wiring group `j` has slots `i`; there group
+    `g` reads feature `g` modulo the number of features.
+    """
+
+    n_qubits: int
+    n_layers: int
+    n_features: int
+    n_splines: int
+    start: str
+    activation: str
+    wiring: str
+    outputs: tuple[PauliSum, ...]
+
+    def __post_init__(self) -> None:
+        for name, low, high in [
+            ("n_qubits", MIN_QUBITS, MAX_QUBITS),
+            ("n_layers", 1, MAX_LAYERS),
+            ("n_features", 1, MAX_FEATURES),
+            ("n_splines", ORDER, MAX_SPLINES),
+        ]:
+            object.__setattr__(self, name, require_count(name, getattr(self, name), low, high))
+        require_choice("start", self.start, FEATURES_PER_QUBIT)
+        require_choice("activation", self.activation, ACTIVATIONS)
+        require_choice("wiring", self.wiring, WIRINGS)
+        if any(len(s) != self.n_qubits for output in self.outputs for _, s in output.terms):
+            raise InputError(f"Every Pauli string needs {self.n_qubits} letters, one a qubit.")
+        read = max(self.n_indices, self.n_qubits * FEATURES_PER_QUBIT[self.start])
+        if self.wiring != "dense" and self.n_features > read:
+            raise InputError(
+                f"With {self.wiring} wiring, {self.n_qubits} qubits read {read} features, and the "
+                f"data has {self.n_features}. Use wiring='dense', more qubits or fewer features."
+            )
+        if self.n_params > MAX_PARAMS:
+            raise InputError(
+                f"This network would have {self.n_params:,} parameters, and the limit is "
+                f"{MAX_PARAMS:,}. Use fewer qubits, layers, splines or features."
+            )
+
+    @property
+    def n_indices(self) -> int:
+        """`K`: a layer is a `K × K` grid of rotations."""
+        return 1 << (self.n_qubits - 1)
+
+    @property
+    def n_slots(self) -> int:
+        return self.n_indices**2 if self.wiring == "dense" else self.n_indices
+
+    @cached_property
+    def n_params(self) -> int:
+        n_groups = len(self.group_features(0)) + (self.n_layers - 1) * len(self.group_features(1))
+        return n_groups * self.n_splines * self.n_slots
+
+    @cached_property
+    def feature_paulis(self) -> tuple[str, ...]:
+        """The strings `P` that give a later layer its features, `(⟨P⟩ + 1) / 2`."""
+        n = self.n_qubits
+        if self.start == "uniform":
+            return tuple(parity_string(subset, n) for subset in range(self.n_indices))
+        # A real state has ⟨Y⟩ = 0, so Y is read only where the start state has an Rx.
+        letters = "ZY"[: FEATURES_PER_QUBIT[self.start]]
+        strings = ["I" * q + letter + "I" * (n - 1 - q) for q in range(n) for letter in letters]
+        return tuple(strings[: self.n_features])
+
+    def layer_features(self, layer: int) -> int:
+        return len(self.feature_paulis) if layer else self.n_features
+
+    def group_features(self, layer: int = 0) -> Array:
+        """The feature that each of a layer's groups reads."""
+        n_features = self.layer_features(layer)
+        return np.arange(n_features if self.wiring == "dense" else self.n_indices) % n_features
+
+    def coefficients(self, params: Array, layer: int) -> Array:
+        """A view of one layer's parameters as `[group, spline, slot]`."""
+        groups = params.reshape(-1, self.n_splines, self.n_slots)
+        first, later = len(self.group_features(0)), len(self.group_features(1))
+        return groups[first + (layer - 1) * later :][:later] if layer else groups[:first]
+
+    def n_terms(self, layer: int) -> int:
+        summed_last = self.wiring == "dense" and self.activation == "acos"
+        return self.n_indices**2 * (self.layer_features(layer) if summed_last else 1)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        k, later = self.n_indices, len(self.feature_paulis)
+        n_amplitudes = 4 * k if self.start == "ry_rx" else 2 * k
+        span = -(-self.n_slots // WIDTH)
+        terms_at = n_amplitudes + 1 + max(self.n_features, later)
+        record = terms_at + max(self.n_terms(0), self.n_terms(1))
+        group_stride, slot_stride = {"dense": (0, 1), "row": (k, 1), "column": (1, k)}[self.wiring]
+        return Sizes(
+            n_layers=self.n_layers,
+            n_indices=k,
+            n_amplitudes=n_amplitudes,
+            n_splines=self.n_splines,
+            n_slots=self.n_slots,
+            span=span,
+            first_features=self.n_features,
+            later_features=later,
+            dense=self.wiring == "dense",
+            acos=self.activation == "acos",
+            group_stride=group_stride,
+            slot_stride=slot_stride,
+            n_coefficients=self.n_params // self.n_slots * span,
+            features_at=n_amplitudes + 1,
+            terms_at=terms_at,
+            record=record,
+            block=self.n_layers * record + n_amplitudes,
+        )

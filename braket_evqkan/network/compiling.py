@@ -1,0 +1,45 @@
+"""How the engine's functions are compiled, and cached on disk."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba import njit
+
+# Kernels never allocate, so they need no reference counts, and threads can run them at once.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# Numba watches only the file that defines a kernel, and would miss a change to what it calls.
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
+
+
+def step(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, on its first use."""
+    function.__qualname__ += f"_{_SOURCES}"
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # With no writable folder anywhere, compile in every process.
+        dispatcher.enable_caching()
+    compile_afresh = dispatcher._compiler.compile
+
+    def compile_with_notice(*arguments: Any) -> Any:
+        _announce()
+        return compile_afresh(*arguments)
+
+    dispatcher._compiler.compile = compile_with_notice
+    return dispatcher
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger(__name__).info("Compiling the engine. This takes a few seconds, once.")

@@ -1,0 +1,185 @@
+"""A SIMD value for Numba kernels: eight doubles that behave like one number.
+
+The engine's loops are too short for a compiler to vectorise, so its kernels work on `Lanes`
+directly, usually one lane a row. LLVM lowers them to whatever vectors the processor has.
+A `Strip` is a run of `Lanes` in an array's memory: `strip[k]` reads or writes one, and
+`strip + k` starts `k` further on. It owns nothing, so the array must be a kernel's argument.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+WIDTH = 8
+Lanes = Any
+Strip = Any
+
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_SUFFIX = f"v{WIDTH}f64"
+_BYTES = 8 * WIDTH
+
+
+class _VectorType(types.Type):
+    pass
+
+
+_lanes, _strip = _VectorType("Lanes"), _VectorType("Strip")
+_number = types.float64
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR if kind == _lanes else _VECTOR.as_pointer())
+
+
+def _define(function: Any, result: Any, *kinds: Any) -> Callable[[Any], Any]:
+    """Make `function(*kinds) -> result` callable in kernels. A number may stand for `Lanes`."""
+
+    def accepts(kind: Any, given: Any) -> bool:
+        if kind == _lanes:
+            return given in (_lanes, _number)
+        return isinstance(given, kind) if isinstance(kind, type) else given == kind
+
+    def check(*given: Any) -> Any:
+        # Operators on plain numbers keep Numba's own meaning.
+        ours = function.__module__ == __name__ or _lanes in given or _strip in given
+        return result if ours and all(map(accepts, kinds, given)) else None
+
+    typers = [lambda a: check(a), lambda a, b: check(a, b), lambda a, b, c: check(a, b, c)]
+    type_callable(function)(lambda context: typers[len(kinds) - 1])
+
+    def register(emit: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            operands = []
+            for given, value in zip(signature.args, values, strict=True):
+                if given == _number:
+                    value = _broadcast(builder, value)
+                elif isinstance(given, types.Integer):
+                    value = context.cast(builder, value, given, types.intp)
+                elif isinstance(given, types.Array):
+                    value = context.make_array(given)(context, builder, value).data
+                operands.append(value)
+            emitted = emit(builder, *operands)
+            return context.get_dummy_value() if result == types.none else emitted
+
+        lower_builtin(function, *kinds)(lower)
+        for place in (place for place, kind in enumerate(kinds) if kind == _lanes):
+            mixed = (*kinds[:place], _number, *kinds[place + 1 :])
+            if function.__module__ == __name__ or _lanes in mixed or _strip in mixed:
+                lower_builtin(function, *mixed)(lower)
+        return emit
+
+    return register
+
+
+def _primitive(name: str, result: Any, *kinds: Any) -> Callable[[Any], Any]:
+    """Define a new function that exists only inside kernels."""
+
+    def function(*values: Any) -> Any:
+        raise TypeError(f"{name} runs only inside a compiled kernel.")
+
+    function.__name__ = function.__qualname__ = name
+
+    def register(emit: Any) -> Any:
+        _define(function, result, *kinds)(emit)
+        return function
+
+    return register
+
+
+def _broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
+def _llvm(builder: Any, name: str, result: Any, *values: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{_SUFFIX}")
+    return builder.call(function, values, **options)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
+
+
+for _operator, _instruction in [
+    (operator.add, "fadd"),
+    (operator.iadd, "fadd"),
+    (operator.sub, "fsub"),
+    (operator.mul, "fmul"),
+    (operator.truediv, "fdiv"),
+]:
+    _define(_operator, _lanes, _lanes, _lanes)(_arithmetic(_instruction))
+
+_define(abs, _lanes, _lanes)(lambda builder, a: _llvm(builder, "fabs", _VECTOR, a))
+_define(operator.add, _strip, _strip, types.Integer)(lambda builder, a, k: builder.gep(a, [k]))
+_define(operator.getitem, _number, _lanes, types.Integer)(
+    lambda builder, a, lane: builder.extract_element(a, lane)
+)
+_define(operator.getitem, _lanes, _strip, types.Integer)(
+    lambda builder, a, k: builder.load(builder.gep(a, [k]), align=8)
+)
+_define(operator.setitem, types.none, _strip, types.Integer, _lanes)(
+    lambda builder, a, k, value: builder.store(value, builder.gep(a, [k]), align=8)
+)
+
+
+@_primitive("spread", _lanes, _lanes)
+def spread(builder: Any, number: Any) -> Any:
+    """A number in every lane."""
+    return number
+
+
+@_primitive("sqrt", _lanes, _lanes)
+def sqrt(builder: Any, a: Any) -> Any:
+    return _llvm(builder, "sqrt", _VECTOR, a)
+
+
+@_primitive("nearest_integer", _lanes, _lanes)
+def nearest_integer(builder: Any, a: Any) -> Any:
+    return _llvm(builder, "rint", _VECTOR, a)
+
+
+@_primitive("clip", _lanes, _lanes, _lanes, _lanes)
+def clip(builder: Any, a: Any, low: Any, high: Any) -> Any:
+    """`a` within `low` and `high`. NaN becomes `low`, so the result is always a safe index."""
+    raised = builder.select(builder.fcmp_ordered(">", a, low), a, low)
+    return builder.select(builder.fcmp_ordered("<", raised, high), raised, high)
+
+
+@_primitive("where_below", _lanes, _lanes, _lanes, _lanes)
+def where_below(builder: Any, a: Any, limit: Any, value: Any) -> Any:
+    """`value` in the lanes where `a < limit`, and zero in the others."""
+    return builder.select(builder.fcmp_ordered("<", a, limit), value, _VECTOR(None))
+
+
+@_primitive("total", _number, _lanes)
+def total(builder: Any, a: Any) -> Any:
+    zero = ir.DoubleType()(0)
+    return _llvm(builder, "vector.reduce.fadd", zero.type, zero, a, fastmath=["reassoc"])
+
+
+@_primitive("strip_of", _strip, types.Array)
+def strip_of(builder: Any, data: Any) -> Any:
+    """A contiguous array of doubles as a strip."""
+    return builder.bitcast(data, _VECTOR.as_pointer())
+
+
+@_primitive("aligned_strip_of", _strip, types.Array)
+def aligned_strip_of(builder: Any, data: Any) -> Any:
+    """The same from its first cache line on, so the array needs `WIDTH` spare numbers."""
+    address = builder.ptrtoint(data, cgutils.intp_t)
+    skipped = builder.and_(builder.neg(address), cgutils.intp_t(_BYTES - 1))
+    return cgutils.pointer_add(builder, data, skipped, _VECTOR.as_pointer())
+
+
+@_primitive("numbers", types.CPointer(_number), _strip)
+def numbers(builder: Any, strip: Any) -> Any:
+    """A strip's single numbers: lane `r` of `strip[k]` is number `k * WIDTH + r`."""
+    return builder.bitcast(strip, ir.DoubleType().as_pointer())

@@ -1,0 +1,219 @@
+"""The exact network on arrays of rows: outputs, acceptance, angles and adjoints."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError, require_count
+from braket_evqkan.network import encodings, engine, splines
+from braket_evqkan.network.architecture import Architecture
+from braket_evqkan.network.chunks import map_chunks
+from braket_evqkan.network.lanes import WIDTH
+from braket_evqkan.network.observables import PauliSum, sparse_entries
+
+_TAPE_BYTES = 1 << 21
+
+
+class Network(Architecture):
+    """An architecture with its engine. Features `x` are `[row, feature]` in [0, 1]."""
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        """Rows whose tape stays in the cache, yet enough to pay for copying the parameters."""
+        blocks = max(_TAPE_BYTES // (8 * WIDTH), 32 * self.sizes.n_coefficients) // self.sizes.block
+        return WIDTH * max(1, min(blocks, 1024, 32 * _TAPE_BYTES // (8 * WIDTH * self.sizes.block)))
+
+    def start_angles(self, x: Array) -> Array:
+        """The start state's `Ry` and `Rx` angles, as `[row, qubit, 2]`."""
+        return encodings.start_angles(self.start, self.n_qubits, x)
+
+    def start_states(self, x: Array) -> Array:
+        """What `forward` starts from. Pass it back as `start` when the same rows return."""
+        if self.start == "uniform":
+            return self._uniform_state
+        return encodings.start_states(self.start_angles(x))[:, : self.sizes.n_amplitudes].copy()
+
+    def forward(
+        self,
+        params: Array,
+        x: Array,
+        features: Array | None = None,
+        *,
+        start: Array | None = None,
+        samples: int = 0,
+        taped: bool = True,
+    ) -> "Pass":
+        """Take rows through the network, keeping a tape for `backward`: see `chunk_rows`.
+
+        Measured `features`, as `[row, layer - 1, feature]`, replace the exact ones. With
+        `samples`, splines are read at the nearest of that many points, as in the paper.
+        """
+        s, n_rows = self.sizes, len(x)
+        x = _checked("x", x, n_rows, self.n_features)
+        if start is None:
+            start = self.start_states(x)
+        start = _checked("start", start, 1 if len(start) == 1 else n_rows, s.n_amplitudes)
+        shape = (n_rows, self.n_layers - 1, s.later_features)
+        later = np.empty(shape) if features is None else _checked("features", features, *shape)
+        outputs, acceptance = np.empty((n_rows, len(self.outputs))), np.empty((n_rows, s.n_layers))
+        tape = self._tape(n_rows if taped else 1)
+        engine.forward(
+            *self._tables, self._params(params), samples, start, x, features is not None,
+            later.reshape(n_rows, shape[1] * shape[2]), outputs, acceptance, tape, taped,
+            self._work(),
+        )  # fmt: skip
+        return Pass(self, outputs, acceptance, later, tape if taped else None)
+
+    def evaluate(self, params: Array, x: Array) -> tuple[Array, Array]:
+        """Outputs as `[row, output]`, and each row's acceptance, for any number of rows."""
+        outputs, acceptance = np.empty((len(x), len(self.outputs))), np.empty(len(x))
+
+        def fill(rows: slice) -> None:
+            result = self.forward(params, x[rows], taped=False)
+            outputs[rows], acceptance[rows] = result.outputs, result.acceptance
+
+        list(map_chunks(fill, len(x), self.chunk_rows))
+        return outputs, acceptance
+
+    def angles(self, params: Array, x: Array) -> Array:
+        """`θ` as `[row, layer, i, j]`, with exact features between the layers."""
+        inputs = [x, *self.forward(params, x, taped=False).features.swapaxes(0, 1)]
+        return np.stack([self.layer_angles(params, *each) for each in enumerate(inputs)], axis=1)
+
+    def layer_angles(self, params: Array, layer: int, features: Array) -> Array:
+        """One layer's `θ` as `[row, i, j]`, from that layer's features."""
+        layer, x = self._layer_inputs(layer, features)
+        k = self.n_indices
+        terms = np.empty((len(x), self.n_terms(layer)))
+        engine.layer_terms(
+            *self._tables[:2], self._params(params), layer, x, terms, self._tape(1), self._work()
+        )
+        if self.activation == "acos":
+            terms = 2 * np.arccos(terms).reshape(len(x), terms.shape[1] // k**2, k * k).sum(axis=1)
+        grid = terms.reshape(len(x), k, k)
+        return grid.swapaxes(1, 2).copy() if self.wiring == "column" else grid
+
+    def pull_angles(
+        self, params: Array, layer: int, features: Array, d_angles: Array
+    ) -> tuple[Array, Array]:
+        """The adjoint of `layer_angles`: in all parameters, and in a later layer's features."""
+        layer, x = self._layer_inputs(layer, features)
+        k = self.n_indices
+        flat = _checked("d_angles", d_angles, len(x), k, k).reshape(len(x), k * k)
+        d_params, d_x = np.empty(self.n_params), np.zeros(x.shape)
+        engine.pull_angles(
+            *self._tables[:2], self._params(params), layer, x, flat, d_params, d_x,
+            self._tape(1), self._work(),
+        )  # fmt: skip
+        return d_params, d_x
+
+    def spline_curves(self, params: Array, layer: int, grid: Array) -> Array:
+        """A layer's raw splines at the points of `grid`, as `[group, point, slot]`."""
+        return splines.basis(grid, self.n_splines) @ self.coefficients(params, layer)
+
+    @cached_property
+    def _tables(self) -> tuple[object, Array, Array, Array]:
+        features = [PauliSum(((1.0, string),)) for string in self.feature_paulis]
+        entries = [
+            sparse_entries(sums, self.sizes.n_amplitudes) for sums in (features, self.outputs)
+        ]
+        return self.sizes, splines.pieces(self.n_splines), entries[0], entries[1]
+
+    @cached_property
+    def _uniform_state(self) -> Array:
+        state = encodings.start_states(self.start_angles(np.empty((1, 0))))
+        return state[:, : self.sizes.n_amplitudes].copy()
+
+    @cached_property
+    def _work_length(self) -> int:
+        return WIDTH * (engine.work_length(self.sizes, len(self.outputs)) + 1)
+
+    def _work(self) -> Array:
+        return np.empty(self._work_length)
+
+    def _tape(self, n_rows: int) -> Array:
+        s = self.sizes
+        return np.empty(WIDTH * (s.n_coefficients + -(-n_rows // WIDTH) * s.block + 1))
+
+    def _params(self, params: Array) -> Array:
+        return _checked("params", params, self.n_params)
+
+    def _layer_inputs(self, layer: int, features: Array) -> tuple[int, Array]:
+        layer = require_count("layer", layer, 0, self.n_layers - 1)
+        return layer, _checked("features", features, len(features), self.layer_features(layer))
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        # Cached tables stay out of copies: joblib would hand them to its workers read-only.
+        return Network, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+
+class Pass(NamedTuple):
+    """What a forward pass found, and the way back."""
+
+    network: Network
+    outputs: Array
+    layer_acceptance: Array
+    features: Array
+    tape: Array | None
+
+    @property
+    def acceptance(self) -> Array:
+        acceptance = self.layer_acceptance[:, 0]
+        for layer in range(1, self.network.n_layers):  # Far quicker than prod on a short axis.
+            acceptance = acceptance * self.layer_acceptance[:, layer]
+        return acceptance
+
+    def backward(
+        self, d_outputs: Array, d_log_acceptance: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Total derivatives in the parameters, and in each row's features between the layers."""
+        network, n_rows = self.network, len(self.outputs)
+        if self.tape is None:
+            raise InputError("This pass kept no tape. Call forward with taped=True.")
+        if d_log_acceptance is None:
+            d_log_acceptance = np.zeros(n_rows)
+        shape = self.features.shape
+        d_params, d_features = np.empty(network.n_params), np.empty((n_rows, shape[1] * shape[2]))
+        engine.backward(
+            *network._tables, self.tape, _checked("d_outputs", d_outputs, *self.outputs.shape),
+            _checked("d_log_acceptance", d_log_acceptance, n_rows), d_params, d_features,
+            network._work(),
+        )  # fmt: skip
+        return d_params, d_features.reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedNetwork:
+    network: Network
+    params: Array
+
+
+def postselected_states(start_angles: Array, angles: Array) -> Array:
+    """The state after layers with the given `[row, layer, i, j]` angles, as `[row, amplitude]`.
+
+    Its norm² is the acceptance, and bit `q` of an amplitude's index is work qubit `q`.
+    """
+    n_rows, n_qubits, _ = start_angles.shape
+    network = _angles_only(n_qubits)
+    n_layers, k = angles.shape[1], network.n_indices
+    flat = _checked("angles", angles, n_rows, n_layers, k, k).reshape(n_rows, n_layers * k * k)
+    states = encodings.start_states(start_angles)
+    engine.evolve(network.sizes, flat, states, network._work())
+    return states[:, : 2 * k] + 1j * states[:, 2 * k :]
+
+
+@cache
+def _angles_only(n_qubits: int) -> Network:
+    """A network whose terms are its angles, and whose states are complex."""
+    return Network(n_qubits, 1, 1, splines.ORDER, "ry_rx", "linear", "dense", ())
+
+
+def _checked(name: str, array: Array, *shape: int) -> Array:
+    """The kernels check no bounds, and would compile again for any other kind of array."""
+    array = np.ascontiguousarray(array, np.float64)
+    if array.shape != shape:
+        raise InputError(f"{name} must have shape {shape}, not {array.shape}.")
+    return array if array.flags.writeable else array.copy()
