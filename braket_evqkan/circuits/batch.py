@@ -1,0 +1,165 @@
+"""Many circuits that have the same gates and differ only in their angles."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.circuits.gates import Gate, braket_operator
+from braket_evqkan.errors import InputError
+
+if TYPE_CHECKING:
+    from braket.circuits import Circuit
+
+
+@dataclass(frozen=True, eq=False)
+class CircuitBatch:
+    """`size` circuits that apply `gates` to |0…0⟩, then measure `measured_qubits` in that order.
+
+    A `verbatim` batch names physical qubits, and the device runs it without compiling it.
+    """
+
+    gates: tuple[Gate, ...]
+    measured_qubits: tuple[int, ...]
+    size: int = 1
+    verbatim: bool = False
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __repr__(self) -> str:
+        return f"<{self.size} circuits of {len(self.gates)} gates on {len(self.qubits)} qubits>"
+
+    def __getitem__(self, chosen: int | slice | Sequence[int] | Array) -> "CircuitBatch":
+        rows = np.atleast_1d(np.arange(self.size)[chosen])
+        gates = tuple(
+            step._replace(
+                angles=tuple(a[rows] if isinstance(a, np.ndarray) else a for a in step.angles)
+            )
+            for step in self.gates
+        )
+        return replace(self, gates=gates, size=len(rows))
+
+    @cached_property
+    def qubits(self) -> tuple[int, ...]:
+        """Every qubit that has a gate or is measured, in ascending order."""
+        return tuple(
+            sorted({q for step in self.gates for q in step.qubits} | {*self.measured_qubits})
+        )
+
+    def instantiate(self, build: Any) -> Iterator[list[Any]]:
+        """For each circuit, the list of `build(name, qubits, angles)` over its gates.
+
+        A gate that all the circuits share is built once.
+        """
+        shared = [None if step.varies else build(*step) for step in self.gates]
+        varying = [
+            (position, step, np.column_stack(np.broadcast_arrays(*step.angles)))
+            for position, step in enumerate(self.gates)
+            if step.varies
+        ]
+        for row in range(self.size):
+            built = shared.copy()
+            for position, step, angles in varying:
+                built[position] = build(step.name, step.qubits, angles[row].tolist())
+            yield built
+
+    def to_openqasm(self) -> list[str]:
+        """OpenQASM 3 as Braket's SDK writes it. Angles keep every digit."""
+        label = ("${}" if self.verbatim else "q[{}]").format
+        columns: list[Array] = []
+        body = []
+        for step in self.gates:
+            columns += [a for a in step.angles if isinstance(a, np.ndarray)]
+            angles = ["%r" if isinstance(a, np.ndarray) else repr(float(a)) for a in step.angles]
+            arguments = f"({', '.join(angles)})" if angles else ""
+            body.append(f"{step.name}{arguments} {', '.join(map(label, step.qubits))};")
+        if self.verbatim:
+            body = ["#pragma braket verbatim", "box{", *body, "}"]
+        else:
+            body = [f"qubit[{self.qubits[-1] + 1}] q;", *body]
+        measures = [f"b[{k}] = measure {label(q)};" for k, q in enumerate(self.measured_qubits)]
+        text = "\n".join(["OPENQASM 3.0;", f"bit[{len(measures)}] b;", *body, *measures])
+        if not columns:
+            return [text] * self.size
+        return [text % tuple(row.tolist()) for row in np.column_stack(columns)]
+
+    def to_braket(self) -> list["Circuit"]:
+        from braket.circuits import Circuit, Instruction
+
+        def build(name: str, qubits: tuple[int, ...], angles: Sequence[float]) -> Instruction:
+            return Instruction(braket_operator(name, *angles), qubits)
+
+        circuits = []
+        for instructions in self.instantiate(build):
+            circuit = Circuit(instructions)
+            if self.verbatim:
+                circuit = Circuit().add_verbatim_box(circuit)
+            circuits.append(circuit.measure(self.measured_qubits))
+        return circuits
+
+    @classmethod
+    def from_braket(cls, circuits: "Circuit | Sequence[Circuit]") -> "CircuitBatch":
+        """Take one Braket circuit, or several that differ only in their angles.
+
+        A circuit with no `measure` is measured on all its qubits, in ascending order.
+        """
+        batches = [_read(c) for c in (circuits if isinstance(circuits, Sequence) else [circuits])]
+        outlines = {
+            (tuple(step[:2] for step in b.gates), b.measured_qubits, b.verbatim) for b in batches
+        }
+        if len(outlines) != 1:
+            raise InputError(
+                "A batch takes circuits with the same gates and measurements, and these "
+                f"{len(batches)} have {len(outlines)} different ones. Make a batch of each."
+            )
+        if len(batches) == 1:
+            return batches[0]
+        gates = []
+        for versions in zip(*(batch.gates for batch in batches), strict=True):
+            columns = np.array([step.angles for step in versions]).T
+            angles = tuple(a if np.ptp(a) else float(a[0]) for a in columns)
+            gates.append(versions[0]._replace(angles=angles))
+        return replace(batches[0], gates=tuple(gates), size=len(batches))
+
+
+def _read(circuit: "Circuit") -> CircuitBatch:
+    from braket.circuits import Gate as BraketGate
+    from braket.circuits.compiler_directives import EndVerbatimBox, StartVerbatimBox
+    from braket.circuits.measure import Measure
+    from braket.circuits.translations import BRAKET_GATES
+
+    if circuit.parameters:
+        names = ", ".join(sorted(map(str, circuit.parameters)))
+        raise InputError(f"The circuit has free parameters ({names}). Bind them first.")
+    names_by_type = {kind: name for name, kind in BRAKET_GATES.items()}
+    gates, measured, verbatim = [], [], False
+    for instruction in circuit.instructions:
+        operator, qubits = instruction.operator, tuple(map(int, instruction.target))
+        if isinstance(operator, Measure):
+            measured += qubits
+        elif isinstance(operator, StartVerbatimBox | EndVerbatimBox):
+            verbatim = True
+        elif (
+            not isinstance(operator, BraketGate)
+            or names_by_type.get(type(operator), "unitary") == "unitary"
+            or instruction.control
+            or instruction.power != 1
+        ):
+            raise InputError(
+                f"Cannot take {operator.name} on qubits {list(qubits)}: a batch holds Braket's "
+                "named gates, without `control=` or `power=`. Decompose it; "
+                "braket_evqkan.circuits.controlled has multi-controlled X and Ry."
+            )
+        elif qubits:
+            angles = tuple(map(float, getattr(operator, "parameters", ())))
+            if not np.isfinite(angles).all():
+                raise InputError(f"{operator.name} has the angles {angles}. Give finite ones.")
+            gates.append(Gate(names_by_type[type(operator)], qubits, angles))
+    measured = measured or sorted(map(int, circuit.qubits))
+    if not measured:
+        raise InputError("The circuit is empty. Add a gate or a measurement.")
+    return CircuitBatch(tuple(gates), tuple(measured), verbatim=verbatim)

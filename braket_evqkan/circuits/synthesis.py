@@ -1,0 +1,51 @@
+"""From a network's angles to its circuits, in plain gates on qubits 0, 1, 2, …"""
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.gates import Gate, gate, rotation
+from braket_evqkan.circuits.lcu import sum_of_tiles
+from braket_evqkan.circuits.shape import Layout, Shape
+from braket_evqkan.circuits.walk import walk
+from braket_evqkan.errors import InputError
+
+
+def synthesise(shape: Shape, start_angles: Array, angles: Array) -> tuple[CircuitBatch, Layout]:
+    """`shape.strata` circuits for each row, row after row, and where to read their results.
+
+    `start_angles[row, qubit]` holds the Ry angle, then the Rx angle; the uniform start reads
+    neither. `angles` is `[row, layer, i, j]`.
+    """
+    start_angles, angles = np.asarray(start_angles, float), np.asarray(angles, float)
+    rows, size = len(angles), shape.n_indices
+    for name, given, expected in (
+        ("angles", angles, (rows, shape.n_layers, size, size)),
+        ("start_angles", start_angles, (rows, shape.n_qubits, 2)),
+    ):
+        if given.shape != expected:
+            raise InputError(f"{name} must have the shape {expected}, not {given.shape}.")
+        if not np.isfinite(given).all():
+            raise InputError(f"{name} holds NaN or infinity. Check the model's parameters.")
+    layers, layout = (sum_of_tiles if shape.synthesis == "toffoli" else walk)(shape, angles)
+    start = _start_state(shape, np.repeat(start_angles, shape.strata, axis=0))
+    gates = (*start, *layers, *_basis_change(shape.basis, layout))
+    return CircuitBatch(gates, layout.measured_qubits, rows * shape.strata), layout
+
+
+def _start_state(shape: Shape, start_angles: Array) -> list[Gate]:
+    if shape.start == "uniform":
+        return [gate("h", qubit) for qubit in range(1, shape.n_qubits)]
+    return [
+        rotation(axis, qubit, start_angles[:, qubit, position])
+        for qubit in range(shape.n_qubits)
+        for position, axis in enumerate("yx" if shape.start == "ry_rx" else "y")
+    ]
+
+
+def _basis_change(basis: str, layout: Layout) -> list[Gate]:
+    return [
+        gate("h", qubit) if letter == "X" else rotation("x", qubit, np.pi / 2)
+        for letter, qubit in zip(basis, layout.work, strict=True)
+        if letter in "XY" and qubit is not None
+    ]

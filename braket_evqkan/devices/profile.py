@@ -1,0 +1,193 @@
+"""What a device accepts and how noisy it is, found from its name without going online."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from braket_evqkan.devices import profile_catalog as catalog
+from braket_evqkan.devices.profile_chip import Chip, read_chip
+from braket_evqkan.errors import InputError
+
+DEVICE_NAMES = ("exact", "local", "emulator:ionq", "emulator:rigetti", *catalog.ARNS)
+MAX_LOCAL_QUBITS = 24
+MAX_DOCUMENT_BYTES = 20_000_000
+UNLIMITED = 10**12
+
+_ARN = re.compile(
+    r"arn:aws[a-z-]*:braket:(?P<region>[a-z0-9-]*):\d*:device/"
+    r"(?P<type>qpu|quantum-simulator)/(?P<provider>[\w-]+)/[\w.-]+",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class ProgramSetLimits:
+    max_executables: int
+    min_total_shots: int
+    max_total_shots: int
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A device. `kind` is "exact", "local", "emulator", "qpu" or "simulator" (on AWS).
+
+    The shot limits are for one task, and `max_gates` for one circuit outside a reservation.
+    `plain_gates` are those that its compiler takes (None: all), `native_gates` those of a
+    verbatim box. A simulator has no `region` of its own.
+    """
+
+    name: str
+    kind: str
+    arn: str | None = None
+    region: str | None = None
+    provider: str | None = None
+    n_qubits: int = UNLIMITED
+    min_shots: int = 1
+    max_shots: int = UNLIMITED
+    max_gates: int | None = None
+    max_gates_reserved: int | None = None
+    debias_min_shots: int | None = None
+    program_sets: ProgramSetLimits | None = None
+    calibration_date: str | None = None
+    plain_gates: frozenset[str] | None = None
+    native_gates: frozenset[str] = frozenset()
+    chip: Chip | None = field(default=None, repr=False)
+    document: str | None = field(default=None, repr=False)
+
+    @property
+    def noisy(self) -> bool:
+        return self.kind in ("emulator", "qpu")
+
+    @property
+    def paid(self) -> bool:
+        return self.kind in ("qpu", "simulator")
+
+    @classmethod
+    def from_capabilities(
+        cls, document: str | Mapping[str, Any], *, arn: str | None = None, name: str | None = None
+    ) -> "Profile":
+        """The device at `arn` as its capability document describes it; with no ARN, its emulator."""
+        text = document if isinstance(document, str) else json.dumps(document)
+        return _from_text(text, arn, name or arn or "emulator")
+
+
+def find_profile(device: str) -> Profile:
+    """The profile of one of `DEVICE_NAMES`, of "emulator:<capabilities.json>" or of a device ARN.
+
+    >>> rigetti = find_profile("rigetti")
+    >>> rigetti.kind, rigetti.region, rigetti.max_shots
+    ('qpu', 'us-west-1', 50000)
+    """
+    if isinstance(device, str):
+        if device.lower() in DEVICE_NAMES:
+            return _named(device.lower())
+        if device.startswith("arn:"):
+            return _at_arn(device, device)
+        if device.startswith("emulator:"):
+            return _from_text(_read(device.removeprefix("emulator:")), None, device)
+    raise InputError(
+        f"There is no device {device!r}. Use {', '.join(DEVICE_NAMES)}, "
+        "emulator:<capabilities.json> or a device ARN."
+    )
+
+
+@lru_cache
+def _named(name: str) -> Profile:
+    if name == "exact":
+        return Profile(name, "exact")
+    if name == "local":
+        return Profile(name, "local", n_qubits=MAX_LOCAL_QUBITS)
+    if name in catalog.ARNS:
+        return _at_arn(catalog.ARNS[name], name)
+    document = catalog.builtin_document(catalog.ARNS[name.removeprefix("emulator:")])
+    return Profile.from_capabilities(document, name=name)
+
+
+def _at_arn(arn: str, name: str) -> Profile:
+    if any(f"/{retired}" in arn for retired in catalog.RETIRED):
+        raise InputError(f"{arn} is retired. Use one of {', '.join(catalog.ARNS)}.")
+    if arn in catalog.KNOWN_ARNS:
+        return Profile.from_capabilities(catalog.builtin_document(arn), arn=arn, name=name)
+    # Its limits stay open until its own document is read.
+    return replace(_identify(arn, name), plain_gates=frozenset(catalog.COMMON_GATES))
+
+
+def _identify(arn: str, name: str) -> Profile:
+    parts = _ARN.fullmatch(arn)
+    if not parts:
+        raise InputError(f"{arn!r} is not a Braket device ARN, such as {catalog.ARNS['ionq']}.")
+    if parts["provider"] in catalog.NOT_GATE_BASED:
+        raise InputError(f"{arn} does not run gate circuits. Use one of {', '.join(catalog.ARNS)}.")
+    kind = "qpu" if parts["type"] == "qpu" else "simulator"
+    return Profile(name, kind, arn, parts["region"] or None, parts["provider"])
+
+
+def _read(location: str) -> str:
+    path = Path(location).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"There is no file {location!r} to emulate. Use emulator:ionq, emulator:rigetti, or "
+            "the path of a device's capability document."
+        )
+    if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise InputError(
+            f"{path} has over {MAX_DOCUMENT_BYTES:,} bytes, too many for a capability document. "
+            "Check that it is the right file."
+        )
+    # PowerShell writes UTF-16 when output is sent to a file.
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content), errors="replace")
+
+
+@lru_cache(maxsize=32)
+def _from_text(text: str, arn: str | None, name: str) -> Profile:
+    identity = _identify(arn, name) if arn else Profile(name, "emulator")
+    try:
+        document = json.loads(text)
+        if "deviceCapabilities" in document:  # The whole reply of `aws braket get-device`.
+            return _from_text(document["deviceCapabilities"], arn, name)
+        return replace(identity, document=text, **_limits(document, identity.provider))
+    except InputError:
+        raise
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} has no capability document of a gate device ({type(error).__name__}: "
+            f"{error}). Save one with `aws braket get-device --device-arn ARN`."
+        ) from error
+
+
+def _limits(document: Mapping[str, Any], provider: str | None) -> dict[str, Any]:
+    provider = provider or document["braketSchemaHeader"]["name"].split(".")[2]
+    service, paradigm = document["service"], document["paradigm"]
+    operations = document["action"][catalog.PROGRAM]["supportedOperations"]
+    low, high = map(int, service["shotsRange"])
+    if not 0 < paradigm["qubitCount"] <= 2_000:
+        raise ValueError(f"qubitCount is {paradigm['qubitCount']}")
+    sets = document["action"].get(catalog.PROGRAM_SET)
+    mitigation = (document.get("provider") or {}).get("errorMitigation") or {}
+    return {
+        "provider": provider,
+        "n_qubits": int(paradigm["qubitCount"]),
+        "min_shots": max(low, 1),
+        "max_shots": high,
+        # IonQ's gate limits are in AWS's quotas, and in no document.
+        "max_gates": 2_000 if provider == "ionq" else None,
+        "max_gates_reserved": 5_000 if provider == "ionq" else None,
+        "debias_min_shots": next(
+            (scheme["minimumShots"] for key, scheme in mitigation.items() if "Debias" in key), None
+        ),
+        "program_sets": sets
+        and ProgramSetLimits(
+            sets["maximumExecutables"],
+            sets.get("minimumTotalShots") or 1,
+            sets["maximumTotalShots"],
+        ),
+        "calibration_date": (service.get("updatedAt") or "")[:10] or None,
+        "plain_gates": frozenset(name.lower() for name in operations),
+        "native_gates": frozenset(name.lower() for name in paradigm.get("nativeGateSet", ())),
+        "chip": read_chip(document),
+    }
