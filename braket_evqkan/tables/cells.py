@@ -67,7 +67,7 @@ class Cells:
 
 def tidy(text: str) -> str:
     """One form for accents, and single spaces between words."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def is_missing(value: object, *, words: bool = False) -> bool:

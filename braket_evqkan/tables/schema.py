@@ -86,6 +86,11 @@ class Schema:
             return Encoded(X, [], filled, unseen)
         values = np.empty((len(table), self.n_features))
         notes = []
+        if self._by_position(table) and _has_names(table):
+            notes.append(
+                "The model was fitted without column names, so it reads "
+                f"{quote_some(table.columns)} in that order."
+            )
         for column, position in zip(self.columns, self._locate(table), strict=True):
             block, missing, new, said = column.encode(table.iloc[:, position].rename(column.name))
             values[:, column.features] = block
@@ -129,9 +134,13 @@ class Schema:
             and bool(X.min(initial=0) >= -LARGEST and X.max(initial=0) <= LARGEST)
         )
 
+    def _by_position(self, table: pd.DataFrame) -> bool:
+        names = {column.name for column in self.columns}
+        return not (_has_names(table) and (self.named or names <= set(table.columns)))
+
     def _locate(self, table: pd.DataFrame) -> list[int]:
         names = [column.name for column in self.columns]
-        if _has_names(table) and (self.named or set(names) <= set(table.columns)):
+        if not self._by_position(table):
             return find_columns(table.columns, names)
         if table.shape[1] != len(self.inputs):
             raise InputError(
