@@ -6,12 +6,13 @@ from math import isfinite
 from numbers import Real
 from typing import Any
 
+from braket_evqkan.circuits import shape
 from braket_evqkan.errors import InputError, require_choice, require_count
 
 DEFAULT_SHOTS = 1000
 MAX_SHOTS = 10**9
 MAX_NOISE_SCALE = 9
-SYNTHESES = ("auto", "split", "compact", "toffoli")
+SYNTHESES = ("auto", *shape.SYNTHESES)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,83 @@
+"""Measured values together with their noise, and the linear maps that keep the two in step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Several quantities for each row. A row with no surviving shot holds NaN.
+
+    values, raw: [row, quantity], with and without mitigation.
+    covariance: [row, quantity, quantity], from the row's own shots.
+    shifts: [row, quantity, source], the effect of one standard error of each calibration figure.
+        All rounds share a calibration, so its shifts add up before they are squared.
+    kept, shots: [row], the shots that survived postselection and the shots that were run.
+    acceptance: [row], the share that survives once readout errors are undone.
+    """
+
+    values: Array
+    raw: Array
+    covariance: Array
+    shifts: Array
+    kept: Array
+    shots: Array
+    acceptance: Array
+
+    @property
+    def lost(self) -> Array:
+        return np.isnan(self.values).any(axis=1)
+
+    @property
+    def stderr(self) -> Array:
+        variance = np.einsum("rqq->rq", self.covariance) + (self.shifts**2).sum(axis=2)
+        return np.sqrt(np.maximum(variance, 0))
+
+    @property
+    def total_covariance(self) -> Array:
+        return self.covariance + self.shifts @ self.shifts.mT
+
+    def map(self, weights: Array, constant: Array | float = 0.0) -> "Estimate":
+        """Return `values @ weights + constant`."""
+        return replace(
+            self,
+            values=self.values @ weights + constant,
+            raw=self.raw @ weights + constant,
+            covariance=weights.T @ self.covariance @ weights,
+            shifts=weights.T @ self.shifts,
+        )
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        """Add quantities that were measured with separate shots."""
+        sums = {
+            field.name: getattr(self, field.name) + getattr(other, field.name)
+            for field in fields(self)
+        }
+        accepted = self.acceptance * self.shots + other.acceptance * other.shots
+        return Estimate(**sums | {"acceptance": accepted / np.maximum(sums["shots"], 1)})
+
+    def spread(self, rows: Array) -> "Estimate":
+        """Place these rows where the mask `rows` is true, and mark the others as lost."""
+        if rows.all():
+            return self
+        full = {}
+        for field in fields(self):
+            part = getattr(self, field.name)
+            fill = np.nan if part.ndim > 1 else 0
+            full[field.name] = np.full((len(rows), *part.shape[1:]), fill, dtype=part.dtype)
+            full[field.name][rows] = part
+        return Estimate(**full)
+
+
+def side_by_side(estimates: Sequence[Estimate]) -> Estimate:
+    """Join quantities that were measured with separate shots. A row lost in one is lost in all."""
+    if len(estimates) == 1:
+        return estimates[0]
+    edges = np.cumsum([estimate.values.shape[1] for estimate in estimates])
+    places = np.split(np.eye(edges[-1]), edges[:-1])
+    first, *others = map(Estimate.map, estimates, places)
+    return sum(others, first)

@@ -1,0 +1,74 @@
+"""Mitigation after postselection: extrapolation to zero noise, and recalibration of the output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.measurement.estimate import Estimate
+
+# A slope within this many standard errors of 0 means that the device kept no usable signal.
+MIN_SLOPE_SIGNIFICANCE = 5
+
+
+def extrapolation_weights(scales: Sequence[int]) -> list[float]:
+    """Return the weights that evaluate, at zero noise, the polynomial through all `scales`.
+
+    >>> extrapolation_weights([1, 3])
+    [1.5, -0.5]
+    """
+    return [prod(s / (s - scale) for s in scales if s != scale) for scale in scales]
+
+
+def extrapolate(estimates: Sequence[Estimate], scales: Sequence[int]) -> Estimate:
+    """Extrapolate to zero noise. The raw values and the acceptance stay those of scale 1."""
+    if len(scales) == 1:
+        return estimates[0]
+    terms = list(zip(extrapolation_weights(scales), estimates, strict=True))
+    return replace(
+        estimates[0],
+        values=np.sum([weight * one.values for weight, one in terms], axis=0),
+        covariance=np.sum([weight**2 * one.covariance for weight, one in terms], axis=0),
+        shifts=np.sum([weight * one.shifts for weight, one in terms], axis=0),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Recalibration:
+    """The line `measured = slope * exact + offset`, and `shifts[2, source]` of those two."""
+
+    slope: float
+    offset: float
+    shifts: Array
+
+    @classmethod
+    def fit(cls, reference: Estimate, exact: Array) -> "Recalibration | None":
+        """Fit all outputs of the reference rows; return None if they do not pin the line down."""
+        rows = ~reference.lost
+        known = exact[rows]
+        if known.size < 2 or np.ptp(known) < 1e-9:
+            return None
+        design = np.column_stack([known.ravel(), np.ones(known.size)])
+        solver = np.linalg.pinv(design).reshape(2, *known.shape)
+        slope, offset = np.einsum("arq,rq->a", solver, reference.values[rows])
+        own = np.einsum("arp,rpq,brq->ab", solver, reference.covariance[rows], solver)
+        shared = np.einsum("arq,rqs->as", solver, reference.shifts[rows])
+        variances, directions = np.linalg.eigh(own)
+        shifts = np.hstack([shared, directions * np.sqrt(np.maximum(variances, 0))])
+        if not slope > MIN_SLOPE_SIGNIFICANCE * np.linalg.norm(shifts[0]):
+            return None
+        return cls(float(slope), float(offset), shifts)
+
+    def apply(self, estimate: Estimate) -> Estimate:
+        """Invert the line. Its own noise becomes two more sources that all rows share."""
+        values = (estimate.values - self.offset) / self.slope
+        shifts = np.pad(estimate.shifts, [(0, 0), (0, 0), (0, 2)])
+        shifts = shifts - values[:, :, None] * self.shifts[0] - self.shifts[1]
+        return replace(
+            estimate,
+            values=values,
+            covariance=estimate.covariance / self.slope**2,
+            shifts=shifts / self.slope,
+        )
