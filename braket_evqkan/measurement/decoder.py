@@ -17,8 +17,9 @@ from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.readout import NUDGE, Readout
 
 # The covariance, never the value, is taken as if this many more shots had survived with random
-# outcomes. A few shots that all agree then still give an honest error bar (Agresti and Coull).
-IMAGINED_SHOTS = 4.0
+# outcomes. A few shots that all agree then still give an honest error bar, as in Agresti and Coull's
+# interval. With the allowance below, 3 keeps exact binomial coverage nearest to 95%.
+IMAGINED_SHOTS = 3.0
 
 
 def decode(
@@ -51,10 +52,12 @@ def decode(
 
     alike = (support[:, None, measured] == support[None, :, measured]).all(axis=2)
     covariance = _covariance(counts, scores[:, best], sums[:, :, best], signs, alike, shots)
+    # The scatter of a few shots about their own mean understates that about the true one.
+    allowance = 1 + 1 / np.maximum(kept, 1)
     return Estimate(
         values=ratios[:, best],
         raw=ratios[:, 0],
-        covariance=covariance / means[:, best, 0, None, None],
+        covariance=covariance * (allowance / means[:, best, 0])[:, None, None],
         shifts=(ratios[:, 2:] - ratios[:, best, None]).mT / NUDGE,
         kept=kept,
         shots=shots.sum(axis=1),
