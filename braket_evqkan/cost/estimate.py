@@ -1,0 +1,193 @@
+"""The price of a plan, by arithmetic alone."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from decimal import Decimal
+from math import ceil
+from typing import Any
+
+from braket_evqkan.cost.money import ZERO, dollars
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.cost.prices import (
+    PRICES_DATE,
+    SIMULATOR_MINIMUM_SECONDS,
+    Price,
+    find_price,
+    instance_cost,
+    reserved_hour,
+)
+from braket_evqkan.devices.packing import Packing, TaskGroup
+from braket_evqkan.devices.plan import Plan
+from braket_evqkan.devices.profile import UNLIMITED, Profile
+
+# Assumptions, not measurements: AWS publishes no formula for either time.
+SIMULATOR_SECONDS_PER_AMPLITUDE = Decimal("1e-9")
+JOB_START_SECONDS = 300
+JOB_SECONDS_PER_TASK = 10
+JOB_SECONDS_PER_SHOT = {"ionq": 0.01, "aqt": 0.01, "rigetti": 0.0005, "iqm": 0.0005}
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part of a run that serves one purpose."""
+
+    circuits: int
+    shots: int
+    shot_fees: Decimal
+
+
+@dataclass(frozen=True)
+class CostEstimate:
+    """What a plan costs, in US dollars. With `upper_bound`, results may make it cheaper.
+
+    `purposes` divides the circuits and shots into "prediction", "calibration", "mitigation" and
+    "padding", the extra shots that let circuits share a program set.
+    """
+
+    device: str
+    tasks: int
+    circuits: int
+    shots: int
+    task_fees: Decimal
+    shot_fees: Decimal
+    simulator_fees: Decimal
+    instance_minutes: int
+    instance_fees: Decimal
+    purposes: dict[str, Share]
+    price: Price
+    upper_bound: bool
+    notes: tuple[str, ...]
+    prices_date: str = PRICES_DATE
+
+    @property
+    def total(self) -> Decimal:
+        return self.task_fees + self.shot_fees + self.simulator_fees + self.instance_fees
+
+    def to_json(self) -> dict[str, Any]:
+        """Every figure, with money as text so that no digit is lost."""
+
+        def plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: f"{x:f}" if isinstance(x, Decimal) else x for key, x in pairs}
+
+        return {"total": f"{self.total:f}", **asdict(self, dict_factory=plain)}
+
+    def __str__(self) -> str:
+        fees = {
+            "task fees": self.task_fees,
+            "shot fees": self.shot_fees,
+            "simulator time": self.simulator_fees,
+            "job instance": self.instance_fees,
+        }
+        parts = "".join(f", {name} {dollars(fee)}" for name, fee in fees.items() if fee)
+        bound = "at most " if self.upper_bound else ""
+        head = (
+            f"Estimate for {self.device}: {bound}{dollars(self.total)} "
+            f"(tasks {self.tasks:,}, shots {self.shots:,}{parts}; prices of {self.prices_date})."
+        )
+        return "\n".join([head, *self.notes])
+
+
+def device_price(profile: Profile, payment: Payment, advertised: Decimal = ZERO) -> Price:
+    """Tasks cost nothing on a free device, and nothing more inside a reservation."""
+    if not profile.paid or payment.reservation_arn:
+        return Price()
+    return find_price(str(profile.arn), payment.prices, advertised)
+
+
+def packing_for(profile: Profile, price: Price) -> Packing:
+    if not (sets := profile.program_sets):
+        return Packing(profile.min_shots, profile.max_shots)
+    fee_in_shots = int(price.per_task / price.per_shot) if price.per_shot else UNLIMITED
+    return Packing(
+        profile.min_shots,
+        profile.max_shots,
+        sets.max_executables,
+        sets.min_total_shots,
+        sets.max_total_shots,
+        fee_in_shots if price.per_task else 0,
+    )
+
+
+def task_seconds(group: TaskGroup, profile: Profile) -> Decimal:
+    """The time that a managed simulator is expected to take over one task of the group."""
+    if profile.kind != "simulator":
+        return ZERO
+    amplitudes = (4 if str(profile.arn).endswith("/dm1") else 2) ** group.qubits
+    return group.circuits * group.gates * amplitudes * SIMULATOR_SECONDS_PER_AMPLITUDE
+
+
+def price_plan(
+    plan: Plan,
+    payment: Payment | None = None,
+    *,
+    instance: str | None = None,
+    job_minutes: int | None = None,
+    price: Price | None = None,
+    packing: Packing | None = None,
+) -> CostEstimate:
+    """Price `plan`. With `instance`, add a Hybrid Job on it that lasts `job_minutes`, or a guess.
+
+    A run passes its live `price` and its `packing`; otherwise they follow from the profile.
+    """
+    payment, profile = payment or Payment(), plan.profile
+    price = price or device_price(profile, payment)
+    packing = packing or packing_for(profile, price)
+    tasks = shots = 0
+    seconds = ZERO
+    circuits_for: Counter[str] = Counter()
+    shots_for: Counter[str] = Counter()
+    for round_ in plan.rounds:
+        for demand in round_.demands:
+            circuits_for[demand.purpose] += round_.repeats * demand.circuits
+            shots_for[demand.purpose] += round_.repeats * demand.circuits * demand.shots
+        for group in packing.pack(round_.demands) if profile.paid else ():
+            number = round_.repeats * group.tasks
+            tasks += number
+            shots += number * group.circuits * group.shots
+            if profile.kind == "simulator":
+                seconds += number * max(task_seconds(group, profile), SIMULATOR_MINIMUM_SECONDS)
+    if shots > shots_for.total():
+        shots_for["padding"] = shots - shots_for.total()
+
+    notes = [*plan.notes, *_notes(plan, payment)]
+    if instance and job_minutes is None:
+        shot_seconds = shots * JOB_SECONDS_PER_SHOT.get(str(profile.provider), 0)
+        job_minutes = ceil((JOB_START_SECONDS + tasks * JOB_SECONDS_PER_TASK + shot_seconds) / 60)
+        notes.append("The job's minutes are a guess that leaves out any wait for the device.")
+    minutes = job_minutes or 0
+    return CostEstimate(
+        device=profile.name,
+        tasks=tasks,
+        circuits=circuits_for.total(),
+        shots=shots_for.total(),
+        task_fees=tasks * price.per_task,
+        shot_fees=shots * price.per_shot,
+        simulator_fees=seconds * price.per_minute / 60,
+        instance_minutes=minutes,
+        instance_fees=instance_cost(instance, minutes, payment.prices) if instance else ZERO,
+        purposes={
+            purpose: Share(circuits_for[purpose], number, number * price.per_shot)
+            for purpose, number in shots_for.items()
+        },
+        price=price,
+        upper_bound=plan.upper_bound,
+        notes=tuple(notes),
+    )
+
+
+def _notes(plan: Plan, payment: Payment) -> list[str]:
+    notes = []
+    if plan.upper_bound:
+        notes.append("This is an upper bound: results can make later rounds smaller.")
+    if plan.profile.kind == "simulator":
+        notes.append(
+            "A simulator bills by time, at least 3 seconds a task, so its figure is a forecast."
+        )
+    if payment.reservation_arn and plan.profile.paid:
+        hour = reserved_hour(str(plan.profile.arn))
+        fee = f" of {dollars(hour)}" if hour else ""
+        notes.append(
+            f"Tasks in a reservation are free. Its hourly fee{fee} lies outside this estimate "
+            "and outside the cap."
+        )
+    return notes

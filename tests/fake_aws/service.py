@@ -1,0 +1,259 @@
+"""Amazon Braket's task routes: it enforces the limits, runs the circuits and keeps its own bill."""
+
+import json
+import re
+import threading
+import uuid
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
+
+from tests.fake_aws import results
+from tests.fake_aws.circuits import parse
+from tests.fake_aws.rules import MAX_PAYLOAD, SET, AwsError, Device, require, standard_devices
+
+PAGE = 5
+
+
+class LostReply(Exception):
+    """The request has had its effect, and the connection drops before the reply."""
+
+
+@dataclass
+class Failure:
+    """How a task goes wrong: as a whole and with no file, or in some `entries` of a set."""
+
+    entries: tuple | None = None
+    reason: str = "The device lost its calibration"
+    retryable: bool = True
+    state: str = "FAILED"
+
+
+@dataclass
+class FakeTask:
+    arn: str
+    device: Device
+    request: dict
+    programs: list
+    is_set: bool
+    milliseconds: int
+    status: str = "QUEUED"
+    reason: str = ""
+    successful_shots: int = 0
+    polls: int = 0
+    created: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def shots(self):
+        return self.request["shots"]
+
+    @property
+    def directory(self):
+        return f"{self.request['outputS3KeyPrefix']}/{self.arn.split('/')[-1]}"
+
+    @property
+    def cost(self):
+        """The worst case: only a reservation, or a cancellation in the queue, is free."""
+        unrun = self.status == "CANCELLED" and not self.successful_shots
+        if unrun or self.request.get("associations"):
+            return Fraction(0)
+        return self.device.price(self.shots, self.milliseconds)
+
+    def summary(self):
+        return {
+            "quantumTaskArn": self.arn,
+            "status": self.status,
+            "deviceArn": self.device.arn,
+            "shots": self.shots,
+            "outputS3Bucket": self.request["outputS3Bucket"],
+            "outputS3Directory": self.directory,
+            "createdAt": self.created.isoformat(),
+            "tags": self.request.get("tags", {}),
+        }
+
+
+class FakeBraket:
+    """Set its attributes to inject faults, and add routes with `route`."""
+
+    def __init__(self):
+        self.devices = standard_devices()
+        self.tasks = {}
+        self.shots_run = Counter()  # By the circuit's text.
+        self.charges = []  # Anything else on the bill, such as a job's instance.
+        self.calls = Counter()
+
+        self.errors = defaultdict(deque)  # By a handler's name: what its next calls raise.
+        self.failures = deque()  # For the next tasks that run: a Failure, or None.
+        self.lost_replies = 0
+        self.on_create = lambda task: None
+        self.hold = False  # Keeps tasks queued until `release`.
+        self.queued_polls = 0
+        self.nested = False
+        self.per_shot_up_to = 1000  # More shots a circuit, and IonQ's, come as probabilities.
+        self.milliseconds = 40
+        self.spending_limit = None
+        self.searchable = True
+
+        self.tokens = {}
+        self.generator = np.random.default_rng(0)
+        self._lock = threading.RLock()
+        self._routes = []
+        self.route("GET", "/device/(.+)", self.get_device)
+        self.route("POST", "/quantum-task", self.create_task)
+        self.route("GET", "/quantum-task/(.+)", self.get_task)
+        self.route("PUT", "/quantum-task/(.+)/cancel", self.cancel_task)
+        self.route("POST", "/quantum-tasks", self.search_tasks)
+
+    def route(self, method, pattern, handler):
+        """`handler(call, *groups)` returns the reply. One handler runs at a time."""
+        self._routes.insert(0, (method, re.compile(pattern), handler))
+
+    def handle(self, method, path, call):
+        for its_method, pattern, handler in self._routes:
+            if its_method == method and (match := pattern.fullmatch(path)):
+                with self._lock:
+                    self.calls[handler.__name__] += 1
+                    if self.errors[handler.__name__]:
+                        raise self.errors[handler.__name__].popleft()
+                    return handler(call, *match.groups())
+        raise AwsError("UnknownOperationException", f"{method} {path}", 404)
+
+    @property
+    def bill(self):
+        with self._lock:
+            total = sum(map(Fraction, self.charges), sum(task.cost for task in self.tasks.values()))
+        return Decimal(total.numerator) / total.denominator
+
+    @property
+    def statuses(self):
+        return [task.status for task in self.tasks.values()]
+
+    def release(self):
+        with self._lock:
+            self.hold = False
+            for task in self.tasks.values():
+                if task.status == "QUEUED":
+                    self._run(task)
+
+    def get_device(self, call, arn):
+        return self._device(call, arn).describe()
+
+    def create_task(self, call):
+        request = call.body
+        require(len(request["clientToken"]) <= 64, "The client token is too long")
+        if task := self.tokens.get(request["clientToken"]):
+            require(task.request == request, "This token came with another request")
+        else:
+            task = self._admit(call)
+            self.tasks[task.arn] = self.tokens[request["clientToken"]] = task
+            if not self.hold:
+                self._run(task)
+            self.on_create(task)
+        if self.lost_replies:
+            self.lost_replies -= 1
+            raise LostReply
+        return {"quantumTaskArn": task.arn}
+
+    def get_task(self, call, arn):
+        task = self._task(call, arn)
+        task.polls += 1
+        kind = SET if task.is_set else "braket.ir.openqasm.program"
+        reply = task.summary() | {
+            "actionMetadata": {"actionType": kind},
+            "queueInfo": {"queue": "QUANTUM_TASKS_QUEUE", "position": "None"},
+        }
+        if task.polls <= self.queued_polls:
+            return reply | {"status": "QUEUED"}
+        reason = {"failureReason": task.reason} if task.reason else {}
+        return reply | reason | {"numSuccessfulShots": task.successful_shots}
+
+    def cancel_task(self, call, arn):
+        task = self._task(call, arn)
+        if task.status != "QUEUED":
+            raise AwsError("ConflictException", f"The task is {task.status}", 409)
+        task.status = "CANCELLED"
+        return {"quantumTaskArn": arn, "cancellationStatus": "CANCELLING"}
+
+    def search_tasks(self, call):
+        tasks = [task for task in self.tasks.values() if task.arn.split(":")[3] == call.region]
+        for rule in call.body["filters"]:
+            name, (value,) = rule["name"], rule["values"]
+            if (name, rule["operator"]) == ("createdAt", "GTE"):
+                tasks = [task for task in tasks if task.created >= datetime.fromisoformat(value)]
+            else:
+                require(rule["operator"] == "EQUAL", "Unsupported filter")
+                tasks = [task for task in tasks if task.summary().get(name) == value]
+        start = int(call.body.get("nextToken", 0))
+        tasks = tasks[start:] if self.searchable else []
+        more = {"nextToken": str(start + PAGE)} if tasks[PAGE:] else {}
+        return {"quantumTasks": [task.summary() for task in tasks[:PAGE]], **more}
+
+    def _device(self, call, arn):
+        if arn not in self.devices or not self.devices[arn].exists_in(call.region):
+            raise AwsError("ResourceNotFoundException", f"Braket device '{arn}' not found", 404)
+        return self.devices[arn]
+
+    def _task(self, call, arn):
+        if arn not in self.tasks or arn.split(":")[3] != call.region:
+            raise AwsError("ResourceNotFoundException", f"Task '{arn}' not found", 404)
+        return self.tasks[arn]
+
+    def _admit(self, call):
+        request, device = call.body, self._device(call, call.body["deviceArn"])
+        if device.status in ("OFFLINE", "RETIRED"):
+            raise AwsError(f"Device{device.status.title()}Exception", "No tasks are taken")
+        require(call.size <= MAX_PAYLOAD, "The request is larger than 5 MB")
+        require(len(request.get("tags", {})) <= 50, "Too many tags")
+        require(request["outputS3Bucket"] in _s3().buckets, "The bucket does not exist")
+        if not device.is_qpu and self.statuses.count("QUEUED") >= 50:
+            raise AwsError("ServiceQuotaExceededException", "Too many concurrent tasks", 402)
+        action = json.loads(request["action"])
+        is_set = action["braketSchemaHeader"]["name"] == SET
+        programs = action["programs"] if is_set else [action]
+        debias, reserved = (
+            "Debias" in request.get("deviceParameters", ""),
+            "associations" in request,
+        )
+        device.check_shots(request["shots"], len(programs), is_set, debias, reserved)
+        for program in programs:
+            device.check_circuit(parse(program["source"]), reserved)
+        arn = f"arn:aws:braket:{call.region}:{DEFAULT_ACCOUNT_ID}:quantum-task/{uuid.uuid4()}"
+        task = FakeTask(arn, device, request, programs, is_set, self.milliseconds)
+        if self.spending_limit is not None:
+            within = Fraction(self.bill) + task.cost <= self.spending_limit
+            require(within, "The task's cost exceeds the remaining spending limit")
+        return task
+
+    def _run(self, task):
+        failure = self.failures.popleft() if self.failures else None
+        task.status, task.reason = (failure.state, failure.reason) if failure else ("COMPLETED", "")
+        if failure and failure.entries is None:
+            return
+        shots, entries = task.shots // len(task.programs), []
+        per_shot = shots <= self.per_shot_up_to and "/ionq/" not in task.device.arn
+        for number, program in enumerate(task.programs):
+            if failure and number in failure.entries:
+                entries.append(results.failure(failure.reason, failure.retryable))
+                continue
+            circuit = parse(program["source"])
+            tally = circuit.sample(shots, task.device.readout_error, self.generator)
+            entries.append(results.measurements(circuit, tally, per_shot))
+            self.shots_run[program["source"]] += shots
+            task.successful_shots += shots
+        if task.is_set:
+            files = results.set_files(task, entries, self.nested)
+        else:
+            files = results.single_files(task, entries[0])
+        for name, document in files.items():
+            key = f"{task.directory}/{name}"
+            _s3().put_object(task.request["outputS3Bucket"], key, json.dumps(document).encode())
+
+
+def _s3():
+    return s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
