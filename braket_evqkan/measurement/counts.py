@@ -16,7 +16,7 @@ from braket_evqkan.errors import InputError
 class Counts:
     """`table[circuit, k]` shots read the bits `outcomes[k]`, one for each measured qubit.
 
-    The table is dense from simulators and sparse from devices, where most outcomes never occur.
+    The table is an array, or a sparse one where most outcomes never occur in most circuits.
     Its entries are fractions where a device reports only probabilities.
 
     >>> counts = Counts.from_dicts([4, 2], [{"01": 3, "11": 1}, {"00": 5}])
@@ -79,9 +79,9 @@ class Counts:
         return cls(qubits, characters.reshape(len(keys), len(qubits)) - ord("0"), table)
 
     @classmethod
-    def from_table(cls, measured_qubits: Sequence[int], table: Array) -> "Counts":
+    def from_table(cls, measured_qubits: Sequence[int], table: Any) -> "Counts":
         """Read [circuit, 2**qubits] shots; `measured_qubits[0]` is the most significant bit."""
-        seen = np.flatnonzero(table.any(axis=0))
+        seen = np.flatnonzero(table.sum(axis=0))
         outcomes = seen[:, None] >> np.arange(len(measured_qubits))[::-1] & 1
         return cls(tuple(measured_qubits), outcomes.astype(np.uint8), table[:, seen])
 

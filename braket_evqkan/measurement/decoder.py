@@ -6,6 +6,7 @@ the circuits of a row, and its covariance is that of a stratified sample.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.readout import NUDGE, Readout
 
 # The covariance, never the value, is taken as if this many more shots had survived with random
-# outcomes. A few shots that all agree then still give an honest error bar, as in Agresti and Coull's
-# interval. With the allowance below, 3 keeps exact binomial coverage nearest to 95%.
+# outcomes. A few shots that all agree then still give an honest error bar (Agresti and Coull).
+# With the allowance below, 3 keeps exact binomial coverage nearest to 95%.
 IMAGINED_SHOTS = 3.0
+# Past this many outcomes it pays to drop the discarded ones first.
+MANY_OUTCOMES = 100
 
 
 def decode(
@@ -40,7 +43,11 @@ def decode(
     variants = scores.shape[1]
 
     shots = counts.shots.reshape(-1, strata)
-    sums = counts.table @ scores.reshape(-1, variants * width)
+    table = counts.table
+    if len(scores) > MANY_OUTCOMES:
+        counted = np.flatnonzero(scores[:, :, 0].any(axis=1))
+        table, scores = table[:, counted], scores[counted]
+    sums = table @ scores.reshape(-1, variants * width)
     sums = sums.reshape(-1, strata, variants, width) * signs[:, None]
     per_shot = 1 / np.maximum(shots, 1)
     means = np.einsum("rs,rsvw->rvw", per_shot, sums)
@@ -51,7 +58,7 @@ def decode(
     ratios = means[:, :, 1:] / means[:, :, :1]
 
     alike = (support[:, None, measured] == support[None, :, measured]).all(axis=2)
-    covariance = _covariance(counts, scores[:, best], sums[:, :, best], signs, alike, shots)
+    covariance = _covariance(table, scores[:, best], sums[:, :, best], signs, alike, shots)
     # The scatter of a few shots about their own mean understates that about the true one.
     allowance = 1 + 1 / np.maximum(kept, 1)
     return Estimate(
@@ -92,7 +99,7 @@ def _score_outcomes(
 
 
 def _covariance(
-    counts: Counts, scores: Array, sums: Array, signs: Array, alike: Array, shots: Array
+    table: Any, scores: Array, sums: Array, signs: Array, alike: Array, shots: Array
 ) -> Array:
     """Return the ratios' covariance times their denominator, as [row, string, string]."""
     strata, width = signs.shape
@@ -100,7 +107,7 @@ def _covariance(
     per_shot = 1 / np.maximum(shots, 1)
     sign_pairs = signs[:, :, None] * signs[:, None]
     pairs = sign_pairs[:, None] * (scores[:, :, None] * scores[:, None])
-    weighted = (counts.table * per_shot.reshape(-1, 1) ** 2).reshape(len(shots), -1)
+    weighted = (table * per_shot.reshape(-1, 1) ** 2).reshape(len(shots), -1)
     second = weighted @ pairs.reshape(-1, width**2)
     second += per_shot**2 @ (imagined * sign_pairs * alike).reshape(strata, -1)
     first = (sums + imagined * signs * alike[0]) * per_shot[:, :, None]

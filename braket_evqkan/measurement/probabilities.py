@@ -6,6 +6,8 @@ from scipy.special import expit, logsumexp
 from braket_evqkan.arrays import Array
 
 Z95 = 1.959964
+# Enough to find a standard error within 0.2%.
+BISECTIONS = 14
 
 
 def log_odds(logits: Array, covariance: Array) -> tuple[Array, Array]:
@@ -31,7 +33,13 @@ def probability_stderr(odds: Array, stderr: Array) -> Array:
 
 
 def allowed_stderr(odds: Array, precision: float) -> Array:
-    """Invert `probability_stderr`: the noise of the log-odds at which it reaches `precision`."""
-    width = min(2 * Z95 * precision, 0.99)
-    lean = width * np.cosh(odds.clip(-300, 300))
-    return np.log((lean + np.sqrt(lean**2 + 1 - width**2)) / (1 - width)) / Z95
+    """Return the noise of the log-odds at which `probability_stderr` reaches `precision`.
+
+    It holds even where the shots err toward the boundary, by as much as their 95% interval.
+    """
+    low, high = np.full(odds.shape, 1e-9), np.full(odds.shape, 1e3)
+    for _ in range(BISECTIONS):
+        middle = np.sqrt(low * high)
+        enough = probability_stderr(np.maximum(np.abs(odds) - Z95 * middle, 0), middle) <= precision
+        low, high = np.where(enough, middle, low), np.where(enough, high, middle)
+    return low

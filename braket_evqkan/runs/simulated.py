@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.simulator import probabilities
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.runs.sampler import Request
+
+# Wide circuits are simulated a few at a time, to hold no more probabilities than this.
+PIECE_PROBABILITIES = 2**22
 
 
 class SimulatedSampler:
@@ -21,11 +26,13 @@ class SimulatedSampler:
         return [self._sample(request) for request in requests]
 
     def _sample(self, request: Request) -> Counts:
-        from braket_evqkan.devices.simulator import probabilities  # Loads Braket.
-
-        chances = np.maximum(probabilities(request.circuits, self.profile), 0)
-        chances /= chances.sum(axis=1, keepdims=True)
-        table = draw_shots(request.shots, chances, self._generator)
+        step = max(1, PIECE_PROBABILITIES >> len(request.circuits.measured_qubits))
+        pieces = []
+        for start in range(0, len(request.circuits), step):
+            chances = probabilities(request.circuits[start : start + step], self.profile)
+            drawn = draw_shots(request.shots[start : start + step], chances, self._generator)
+            pieces.append(csr_array(drawn))
+        table = vstack(pieces, format="csr")
         return Counts.from_table(request.circuits.measured_qubits, table)
 
 

@@ -81,9 +81,10 @@ def test_recalibration_removes_a_linear_bias_and_counts_its_own_noise():
 
 @given(st.floats(-20, 20), st.floats(1e-4, 0.2))
 def test_the_allowed_noise_gives_a_probability_the_wanted_error(odds, precision):
-    odds = np.array([odds])
+    noise = allowed_stderr(np.array([odds]), precision)
+    unlucky = np.maximum(abs(odds) - 1.96 * noise, 0)
 
-    assert probability_stderr(odds, allowed_stderr(odds, precision)) == pytest.approx([precision])
+    assert probability_stderr(unlucky, noise) == pytest.approx([precision], rel=0.05)
 
 
 @given(st.lists(st.text("IXYZ", min_size=3, max_size=3), max_size=12))
