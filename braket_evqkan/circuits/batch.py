@@ -1,6 +1,6 @@
 """Many circuits that have the same gates and differ only in their angles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -43,6 +43,11 @@ class CircuitBatch:
         )
         return replace(self, gates=gates, size=len(rows))
 
+    @property
+    def n_gates(self) -> int:
+        """The number of gates in one circuit."""
+        return len(self.gates)
+
     @cached_property
     def qubits(self) -> tuple[int, ...]:
         """Every qubit that has a gate or is measured, in ascending order."""
@@ -50,7 +55,7 @@ class CircuitBatch:
             sorted({q for step in self.gates for q in step.qubits} | {*self.measured_qubits})
         )
 
-    def instantiate(self, build: Any) -> Iterator[list[Any]]:
+    def instantiate(self, build: Callable[..., Any]) -> Iterator[list[Any]]:
         """For each circuit, the list of `build(name, qubits, angles)` over its gates.
 
         A gate that all the circuits share is built once.

@@ -55,7 +55,8 @@ def _document(
     def action(name: str, **fields: Any) -> dict[str, Any]:
         return {name: {"version": ["1"], "actionType": name, **fields}}
 
-    actions = action(PROGRAM, supportedOperations=gates, supportedResultTypes=[])
+    results = [{"name": "Probability"}]
+    actions = action(PROGRAM, supportedOperations=gates, supportedResultTypes=results)
     if sets:
         actions |= action(PROGRAM_SET, maximumExecutables=100, maximumTotalShots=200_000)
     return {

@@ -1,0 +1,164 @@
+"""Compile circuits for a device. A shape is routed and placed once, then bound to many rows."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.gates import Gate, rotation
+from braket_evqkan.circuits.rewrite import expand
+from braket_evqkan.circuits.shape import Layout, Shape
+from braket_evqkan.circuits.synthesis import synthesise
+from braket_evqkan.devices import native as writers
+from braket_evqkan.devices.check import check_width
+from braket_evqkan.devices.placement import best_sites
+from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.routing import Route, route
+from braket_evqkan.errors import InputError, require_count
+
+MAX_FOLD = 99
+MAX_GATES = 500_000
+
+
+@dataclass(frozen=True)
+class Target:
+    """How circuits are written for a device: by `writer` in a verbatim box, or else plainly."""
+
+    profile: Profile
+    writer: type[writers.NativeWriter] | None
+    fold: int = 1
+
+    def route(self, batch: CircuitBatch, postselected: Collection[int] = ()) -> Route:
+        # Measured qubits come first, so that IonQ measures 0, 1, 2, … in that order.
+        qubits = list(dict.fromkeys([*batch.measured_qubits, *batch.qubits]))
+        chip = self.profile.chip
+        if not self.writer or not chip:
+            return Route.direct(batch.gates, {qubit: k for k, qubit in enumerate(qubits)})
+        found = route(batch.gates, qubits, postselected, chip)
+        if chip.fully_connected:
+            return found
+        measured = [found.places[qubit] for qubit in batch.measured_qubits]
+        routed = found.apply(batch.gates)
+        # The native gates say how much each site is used. Folded circuits must share their sites.
+        sites = best_sites(
+            self.writer(1).write(routed, [*measured, *found.places.values()]), measured, chip
+        )
+        return found.moved(sites)
+
+    def write(self, gates: Sequence[Gate], measured: Sequence[int], size: int) -> CircuitBatch:
+        if self.writer:
+            gates = self.writer(self.fold).write(gates, measured)
+        elif self.profile.plain_gates:
+            gates = writers.write_plain(gates, measured, self.profile.plain_gates)
+        return CircuitBatch(tuple(gates), tuple(measured), size, verbatim=bool(self.writer))
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A shape's circuit on one device, waiting for its angles."""
+
+    shape: Shape
+    layout: Layout
+    target: Target
+    route: Route
+
+    def bind(self, start_angles: Array, angles: Array) -> CircuitBatch:
+        """`shape.strata` circuits for each row of `angles[row, layer, i, j]`, row after row."""
+        plain, _ = synthesise(self.shape, start_angles, angles)
+        return self.target.write(self.route.apply(plain.gates), self.measured_qubits, len(plain))
+
+    @cached_property
+    def example(self) -> CircuitBatch:
+        """One row's circuits. Every other row's have the same gates."""
+        return self.bind(*_zero_angles(self.shape))
+
+    @property
+    def measured_qubits(self) -> tuple[int, ...]:
+        return self.layout.measured_qubits
+
+    @property
+    def n_gates(self) -> int:
+        return self.example.n_gates
+
+
+def compile_shape(
+    shape: Shape, profile: Profile, *, native: bool = True, fold: int = 1
+) -> Template:
+    """Compile for `profile`: in native gates for IonQ, Rigetti and emulators, else in plain ones.
+
+    With `native=False` the provider's compiler chooses the qubits. The odd `fold` multiplies the
+    gates, and so their noise; a device that has no noise ignores it.
+    """
+    return _template(shape, _target(profile, native, fold))
+
+
+def compile_circuits(
+    circuits: CircuitBatch, profile: Profile, *, native: bool = True, fold: int = 1
+) -> CircuitBatch:
+    """Compile any circuits, such as those of `CircuitBatch.from_braket`, as `compile_shape` would.
+
+    Bit `k` of an outcome keeps its meaning, although `measured_qubits[k]` may be another qubit.
+    """
+    target = _target(profile, native, fold)
+    check_width(len(circuits.qubits), profile)
+    if target.writer:
+        circuits = replace(circuits, gates=tuple(expand(circuits.gates, keep={"cz", "cnot"})))
+    found = target.route(circuits)
+    measured = [found.places[qubit] for qubit in circuits.measured_qubits]
+    return target.write(found.apply(circuits.gates), measured, len(circuits))
+
+
+def calibration_circuits(
+    measured_qubits: Sequence[int], profile: Profile, *, native: bool = True
+) -> CircuitBatch:
+    """Two circuits on a compiled circuit's measured qubits: all of them 0, then all of them 1."""
+    gates = [rotation("y", qubit, np.array([0.0, np.pi])) for qubit in measured_qubits]
+    return _target(profile, native, 1).write(gates, measured_qubits, 2)
+
+
+def _target(profile: Profile, native: bool, fold: int) -> Target:
+    if require_count("fold", fold, 1, MAX_FOLD) % 2 == 0:
+        raise InputError(f"fold must be odd, since a gate is undone and done again, not {fold}.")
+    known: list[type[writers.NativeWriter]] = [writers.IonQWriter, writers.RigettiWriter]
+    if profile.kind == "emulator":  # It has no compiler, so we stand in for IQM's.
+        known.append(writers.PhasedRxWriter)
+    writer = next((w for w in known if w.gate_set <= profile.native_gates), None)
+    if writer and native and profile.chip:
+        return Target(profile, writer, fold)
+    if profile.kind == "emulator":
+        raise InputError(
+            f"{profile.name} cannot be emulated: that takes calibration data, and the native gates "
+            "of IonQ, Rigetti or IQM. Use emulator:ionq, emulator:rigetti or local."
+            if native
+            else f"{profile.name} has no compiler and runs only native gates. Leave them on."
+        )
+    if fold > 1 and profile.noisy:
+        raise InputError(
+            f"The compiler of {profile.name} would cancel folded gates. Extrapolation needs "
+            "native gates on IonQ, Rigetti or an emulator; here, turn it off."
+        )
+    return Target(profile, None)
+
+
+@lru_cache(maxsize=64)
+def _template(shape: Shape, target: Target) -> Template:
+    if target.fold > 1:
+        return replace(_template(shape, replace(target, fold=1)), target=target)
+    check_width(shape.width, target.profile)
+    gates = shape.n_layers * shape.n_indices**2 * (22 if shape.synthesis == "toffoli" else 2)
+    if gates > MAX_GATES:
+        raise InputError(
+            f"The {shape.synthesis} circuit of {shape.n_layers} layers on {shape.n_qubits} qubits "
+            f"has about {gates:,} gates, and the limit is {MAX_GATES:,}. Use fewer layers."
+        )
+    plain, layout = synthesise(shape, *_zero_angles(shape))
+    found = target.route(plain, layout.postselected)
+    return Template(shape, layout.moved(found.places), target, found)
+
+
+def _zero_angles(shape: Shape) -> tuple[Array, Array]:
+    size = shape.n_indices
+    return np.zeros((1, shape.n_qubits, 2)), np.zeros((1, shape.n_layers, size, size))

@@ -1,0 +1,139 @@
+"""Write circuits in a device's own gates, or in the plain gates that its compiler takes.
+
+Z rotations commute with the entangling gate, so each qubit carries them along as a frame. A frame
+costs nothing on a qubit that is still |0⟩, nor just before the measurement.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from braket_evqkan.circuits.gates import Angle, Gate, rotation
+from braket_evqkan.circuits.rewrite import Turn, always_equals, expand, merge_runs
+
+QUARTER = np.pi / 2
+
+
+class NativeWriter:
+    """Collects native gates. With an odd `fold`, each gate G becomes G, G†, G, … that many long."""
+
+    gate_set: frozenset[str]
+
+    def __init__(self, fold: int) -> None:
+        self.fold = fold
+        self.gates: list[Gate] = []
+        self.frames: dict[int, Angle] = defaultdict(float)
+        self.pulsed: set[int] = set()
+
+    def write(self, gates: Iterable[Gate], measured: Iterable[int]) -> list[Gate]:
+        for step in merge_runs(expand(gates, keep={"cz"})):
+            if isinstance(step, Turn):
+                self.shift(step.qubit, step.before)
+                self.tilt(step.qubit, step.tilt)
+                self.shift(step.qubit, step.after)
+            else:
+                for _ in range(self.fold):
+                    self.entangle(*sorted(step.qubits))
+        for qubit in _idle(self.gates, measured):
+            self.pulse(qubit, QUARTER)
+            self.pulse(qubit, -QUARTER)
+        return self.gates
+
+    def tilt(self, qubit: int, angle: Angle) -> None:
+        """Apply Ry(angle) in the fewest quarter and half turns about X."""
+        for single in (QUARTER, np.pi):
+            if always_equals(angle, single):
+                return self.tilt_once(qubit, single)
+        if not always_equals(angle, 0.0):
+            self.pulse(qubit, QUARTER)
+            self.shift(qubit, angle)
+            self.pulse(qubit, -QUARTER)
+
+    def tilt_once(self, qubit: int, angle: Angle) -> None:
+        self.shift(qubit, -QUARTER)
+        self.pulse(qubit, angle)
+        self.shift(qubit, QUARTER)
+
+    def shift(self, qubit: int, angle: Angle) -> None:
+        self.frames[qubit] = (self.frames[qubit] + angle + np.pi) % (2 * np.pi) - np.pi
+
+    def pulse(self, qubit: int, angle: Angle) -> None:
+        """Apply Rx(angle)."""
+        if qubit not in self.pulsed:
+            self.pulsed.add(qubit)
+            self.frames[qubit] = 0.0
+        self.drive(qubit, angle)
+
+    def drive(self, qubit: int, angle: Angle) -> None:
+        raise NotImplementedError
+
+    def entangle(self, first: int, second: int) -> None:
+        """Apply CZ."""
+        self.gates.append(Gate("cz", (first, second)))
+
+    def emit(self, step: Gate, inverse: Gate) -> None:
+        self.gates += [step, *[inverse, step] * (self.fold // 2)]
+
+
+class RigettiWriter(NativeWriter):
+    gate_set = frozenset({"rx", "rz", "cz"})
+
+    def drive(self, qubit: int, angle: Angle) -> None:
+        frame = self.frames[qubit]
+        if always_equals(angle, np.pi):
+            self.frames[qubit] = -frame
+        elif always_equals(frame, np.pi):
+            angle = -angle
+        elif not always_equals(frame, 0.0):
+            self.emit(rotation("z", qubit, frame), rotation("z", qubit, -frame))
+            self.frames[qubit] = 0.0
+        self.emit(rotation("x", qubit, angle), rotation("x", qubit, -angle))
+
+
+class IonQWriter(NativeWriter):
+    gate_set = frozenset({"gpi", "gpi2", "zz"})
+
+    def drive(self, qubit: int, angle: Angle) -> None:
+        name = "gpi" if always_equals(angle, np.pi) else "gpi2"
+        phase = np.pi * always_equals(angle, -QUARTER) - self.frames[qubit]
+        self.emit(*(Gate(name, (qubit,), ((phase + half) % (2 * np.pi),)) for half in (0, np.pi)))
+
+    def entangle(self, first: int, second: int) -> None:
+        self.gates.append(Gate("zz", (first, second), (QUARTER,)))
+        self.shift(first, -QUARTER)
+        self.shift(second, -QUARTER)
+
+
+class PhasedRxWriter(NativeWriter):
+    """IQM's gates, in which one pulse has any angle and any phase."""
+
+    gate_set = frozenset({"prx", "cz"})
+
+    def tilt(self, qubit: int, angle: Angle) -> None:
+        if not always_equals(angle, 0.0):
+            self.tilt_once(qubit, angle)
+
+    def drive(self, qubit: int, angle: Angle) -> None:
+        self.emit(*(Gate("prx", (qubit,), (a, -self.frames[qubit])) for a in (angle, -angle)))
+
+
+def write_plain(
+    gates: Sequence[Gate], measured: Iterable[int], supported: Collection[str]
+) -> list[Gate]:
+    """The circuit in `supported` gates, which include `ry`, `rz` and one of `cz` and `cnot`."""
+    written = list(gates)
+    if any(step.name not in supported for step in gates):
+        written = []
+        for step in merge_runs(expand(gates, keep=supported)):
+            if isinstance(step, Turn):
+                turns = zip("zyz", step[1:], strict=True)
+                written += [rotation(x, step.qubit, a) for x, a in turns if not always_equals(a, 0)]
+            else:
+                written.append(step)
+    return written + [rotation("y", qubit, 0.0) for qubit in _idle(written, measured)]
+
+
+def _idle(gates: Sequence[Gate], measured: Iterable[int]) -> list[int]:
+    """Measured qubits without a gate, which a device may leave out of its results."""
+    return sorted(set(measured).difference(*(step.qubits for step in gates)))

@@ -1,0 +1,88 @@
+"""Choose the physical qubits on which a routed circuit is least likely to suffer an error."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from heapq import nsmallest
+from math import exp, log1p
+
+from braket_evqkan.circuits.gates import Gate
+from braket_evqkan.devices.profile_chip import Chip, edge
+
+# Partial placements kept at each step: enough to be exhaustive for a one-layer split.
+_BEAM = 600
+
+
+class Load:
+    """How often a circuit uses each qubit and each edge."""
+
+    def __init__(self, gates: Iterable[Gate], measured: Collection[int]) -> None:
+        uses = Counter(step.qubits for step in gates)
+        self.measured = set(measured)
+        self.gates = Counter({qubits[0]: n for qubits, n in uses.items() if len(qubits) == 1})
+        self.partners: dict[int, Counter[int]] = {
+            qubit: Counter() for qubit in sorted(self.measured.union(*uses))
+        }
+        for qubits, count in uses.items():
+            if len(qubits) == 2:
+                self.partners[qubits[0]][qubits[1]] += count
+                self.partners[qubits[1]][qubits[0]] += count
+
+    def cost(self, qubit: int, site: int, placed: Mapping[int, int], chip: Chip) -> float:
+        """Minus the log fidelity that `qubit` adds at `site`, with its edges to those `placed`."""
+        total = self.gates[qubit] * log1p(-chip.gate_errors[site])
+        if qubit in self.measured:
+            total += log1p(-chip.readout_errors[site])
+        for partner, count in self.partners[qubit].items():
+            if partner in placed:
+                total += count * log1p(-chip.edge_errors[edge(site, placed[partner])])
+        return -total
+
+    def fidelity(self, sites: Mapping[int, int], chip: Chip) -> float:
+        """The product of the fidelities of all gates and readouts, with the qubits at `sites`."""
+        placed: dict[int, int] = {}
+        total = 0.0
+        for qubit in self.partners:
+            total += self.cost(qubit, sites[qubit], placed, chip)
+            placed[qubit] = sites[qubit]
+        return exp(-total)
+
+
+def estimated_fidelity(gates: Iterable[Gate], measured: Collection[int], chip: Chip) -> float:
+    """The chance that no gate and no readout of a circuit on physical qubits fails."""
+    load = Load(gates, measured)
+    return load.fidelity({qubit: qubit for qubit in load.partners}, chip)
+
+
+def best_sites(gates: Iterable[Gate], measured: Collection[int], chip: Chip) -> dict[int, int]:
+    """Where to move each qubit of a circuit that already fits the chip, by a beam search."""
+    load = Load(gates, measured)
+    current = {qubit: qubit for qubit in load.partners}
+    beam: list[tuple[float, dict[int, int]]] = [(0.0, {})]
+    for qubit in _order(load):
+        extended = (
+            (cost + load.cost(qubit, site, placed, chip), site, placed)
+            for cost, placed in beam
+            for site in _open_sites(load.partners[qubit], placed, chip)
+        )
+        best = nsmallest(_BEAM, extended, key=lambda option: option[0])
+        beam = [(cost, placed | {qubit: site}) for cost, site, placed in best]
+    options = [current, *(placed for _, placed in beam[:1])]
+    return max(options, key=lambda sites: load.fidelity(sites, chip))
+
+
+def _order(load: Load) -> list[int]:
+    """The busiest qubit, then always the one most tied to those before it."""
+    order: list[int] = []
+    ties: Counter[int] = Counter()
+    waiting = list(load.partners)
+    while waiting:
+        order.append(max(waiting, key=lambda q: (ties[q], load.partners[q].total())))
+        waiting.remove(order[-1])
+        ties += load.partners[order[-1]]
+    return order
+
+
+def _open_sites(partners: Iterable[int], placed: Mapping[int, int], chip: Chip) -> list[int]:
+    around = [chip.neighbours[placed[partner]] for partner in partners if partner in placed]
+    sites = set(around[0] if around else chip.live_qubits).intersection(*around)
+    return sorted(sites.difference(placed.values()))

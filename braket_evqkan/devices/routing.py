@@ -1,0 +1,212 @@
+"""Fit a circuit to a chip's edges, by adding as few CNOTs as a greedy search can.
+
+A qubit takes a site only at its first two-qubit gate. One that has finished and will be
+postselected on 0 gives up its site for a single CNOT onto an outer |0⟩: in the shots that survive,
+both sites then hold 0, and the outer one is measured in its place.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from braket_evqkan.circuits.gates import Gate
+from braket_evqkan.devices.profile_chip import Chip
+from braket_evqkan.errors import InputError
+
+ADDED = -1
+_LOOKAHEAD = tuple(0.85**k for k in range(16))
+# Starting sites are tried until about this many two-qubit gates have been routed in all.
+_EFFORT = 5_000
+
+
+@dataclass(frozen=True)
+class Route:
+    """Each step is a gate's position in the circuit (or `ADDED`, a CNOT) and its physical qubits.
+
+    `places` has the physical qubit on which each of the circuit's qubits ends.
+    """
+
+    steps: tuple[tuple[int, tuple[int, ...]], ...]
+    places: Mapping[int, int]
+
+    @classmethod
+    def direct(cls, gates: Sequence[Gate], places: Mapping[int, int]) -> "Route":
+        steps = tuple((position, step.qubits) for position, step in enumerate(gates))
+        return cls(steps, {qubit: qubit for qubit in places}).moved(places)
+
+    def apply(self, gates: Sequence[Gate]) -> list[Gate]:
+        return [
+            Gate("cnot", sites) if position == ADDED else gates[position].on(*sites)
+            for position, sites in self.steps
+        ]
+
+    def moved(self, sites: Mapping[int, int]) -> "Route":
+        return Route(
+            tuple((position, tuple(sites[s] for s in old)) for position, old in self.steps),
+            {qubit: sites[site] for qubit, site in self.places.items()},
+        )
+
+
+def route(
+    gates: Sequence[Gate], qubits: Sequence[int], postselected: Collection[int], chip: Chip
+) -> Route:
+    """Route one- and two-qubit `gates` on `qubits` along live edges."""
+    distances, starts = _geography(chip)
+    room = {site: sum(map(np.isfinite, distances[site].values())) for site in starts}
+    starts = tuple(site for site in starts if room[site] >= len(qubits))
+    if not starts:
+        raise InputError(
+            f"The circuit needs {len(qubits)} qubits, and the device has only "
+            f"{max(room.values(), default=0)} that work and are connected. Use fewer layers or "
+            "qubits, or the split or compact synthesis."
+        )
+    if chip.fully_connected:
+        return Route.direct(gates, dict(zip(qubits, chip.live_qubits, strict=False)))
+    pairs = [step.qubits for step in gates if len(step.qubits) == 2]
+    attempts = []
+    for start in starts[: 1 + _EFFORT // (len(pairs) + 1)]:
+        attempts.append(_Router(chip, distances, pairs, start).run(gates, qubits, postselected))
+        if len(attempts[-1].steps) == len(gates):
+            break
+    return min(attempts, key=lambda attempt: len(attempt.steps))
+
+
+@lru_cache(maxsize=8)
+def _geography(chip: Chip) -> tuple[dict[int, dict[int, float]], tuple[int, ...]]:
+    """Distances between live sites, and those sites from the best surrounded to the worst."""
+    from scipy.sparse.csgraph import shortest_path
+
+    sites, neighbours = chip.live_qubits, chip.neighbours
+    # A poor edge is a little longer than a good one; 0 stands for no edge.
+    lengths = [
+        [1 + 5 * neighbours[a][b] if b in neighbours[a] else 0 for b in sites] for a in sites
+    ]
+    table = shortest_path(np.reshape(lengths, (len(sites), len(sites))))
+    closeness = dict(zip(sites, (0.3**table).sum(axis=1), strict=True))
+    distances = {
+        site: dict(zip(sites, row, strict=True))
+        for site, row in zip(sites, table.tolist(), strict=True)
+    }
+    return distances, tuple(sorted(sites, key=lambda site: -closeness[site]))
+
+
+class _Router:
+    """One attempt, which grows from the site `start`."""
+
+    def __init__(
+        self,
+        chip: Chip,
+        distances: dict[int, dict[int, float]],
+        pairs: list[tuple[int, ...]],
+        start: int,
+    ) -> None:
+        self.neighbours, self.distances = chip.neighbours, distances
+        self.pairs, self.start = pairs, start
+        self.pairs_done = 0
+        self.site_of: dict[int, int] = {}
+        self.qubit_at: dict[int, int] = {}
+        self.finished: set[int] = set()
+        self.deferred: dict[int, list[int]] = defaultdict(list)
+        self.steps: list[tuple[int, tuple[int, ...]]] = []
+
+    def run(
+        self, gates: Sequence[Gate], qubits: Sequence[int], postselected: Collection[int]
+    ) -> Route:
+        last = {qubit: position for position, step in enumerate(gates) for qubit in step.qubits}
+        finishing: dict[int, list[int]] = defaultdict(list)
+        for qubit in postselected:
+            finishing[last[qubit]].append(qubit)
+        for busiest, _ in Counter(q for pair in self.pairs for q in pair).most_common(1):
+            self.settle(busiest, self.start)
+        for position, step in enumerate(gates):
+            if len(step.qubits) == 2:
+                self.bring_together(*step.qubits)
+                self.pairs_done += 1
+            if step.qubits[0] in self.site_of:
+                self.steps.append((position, tuple(self.site_of[q] for q in step.qubits)))
+            else:
+                self.deferred[step.qubits[0]].append(position)
+            self.finished.update(finishing.get(position, ()))
+        for qubit in qubits:
+            if qubit not in self.site_of:
+                self.settle(qubit, self.nearest_free(self.start))
+        return Route(tuple(self.steps), self.site_of)
+
+    def bring_together(self, first: int, second: int) -> None:
+        if first not in self.site_of and second not in self.site_of:
+            self.settle(first, self.nearest_free(self.start))
+        for qubit, partner in ((first, second), (second, first)):
+            if qubit not in self.site_of:
+                self.settle(qubit, self.site_near(self.site_of[partner], qubit))
+        while (b := self.site_of[second]) not in self.neighbours[a := self.site_of[first]]:
+            moves = [
+                (here, there)
+                for here, goal in ((a, b), (b, a))
+                for there in self.neighbours[here]
+                if self.distances[there][goal] < self.distances[here][goal]
+            ]
+            self.swap(*min(moves, key=self.cost_of_swap))
+
+    def settle(self, qubit: int, site: int) -> None:
+        self.site_of[qubit], self.qubit_at[site] = site, qubit
+        self.steps += [(position, (site,)) for position in self.deferred.pop(qubit, ())]
+
+    def nearest_free(self, site: int) -> int:
+        reach = self.distances[site]
+        return min((other for other in reach if other not in self.qubit_at), key=reach.__getitem__)
+
+    def site_near(self, partner: int, qubit: int) -> int:
+        """A site in |0⟩ for `qubit`, next to the site `partner` if one can be had."""
+        free = [site for site in self.neighbours[partner] if site not in self.qubit_at]
+        if free:
+            return min(free, key=lambda site: self.distance_ahead({qubit: site}))
+        paths, seen = [[partner]], {partner}
+        for path in paths:  # Breadth first, through finished qubits, to a free site.
+            for site in self.neighbours[path[-1]]:
+                if site not in self.qubit_at:
+                    return self.push_out([*path[1:], site])
+                if site not in seen and self.qubit_at[site] in self.finished:
+                    seen.add(site)
+                    paths.append([*path, site])
+        return self.nearest_free(partner)
+
+    def push_out(self, path: list[int]) -> int:
+        """Move each finished qubit one site along `path`, and return the site that this frees."""
+        for here, there in zip(path[-2::-1], path[:0:-1], strict=True):
+            self.steps.append((ADDED, (here, there)))
+            self.settle(self.qubit_at.pop(here), there)
+        return path[0]
+
+    def swap(self, here: int, there: int) -> None:
+        # Moving onto a |0⟩ takes only the first two of a swap's three CNOTs.
+        cnots = [(here, there), (there, here), (here, there)][: 2 + (there in self.qubit_at)]
+        self.steps += [(ADDED, sites) for sites in cnots]
+        moved = self.after_swap(here, there)
+        del self.qubit_at[here]
+        for qubit, site in moved.items():
+            self.settle(qubit, site)
+
+    def after_swap(self, here: int, there: int) -> dict[int, int]:
+        ends = ((here, there), (there, here))
+        return {self.qubit_at[old]: new for old, new in ends if old in self.qubit_at}
+
+    def cost_of_swap(self, move: tuple[int, int]) -> float:
+        moved = self.after_swap(*move)
+        return (
+            self.distance_ahead(moved)
+            + (1 + len(moved)) / 3
+            + 5 * self.neighbours[move[0]][move[1]]
+        )
+
+    def distance_ahead(self, changes: dict[int, int]) -> float:
+        """How far apart the coming gates' qubits would be after `changes`, the next ones first."""
+        sites = self.site_of | changes
+        coming = self.pairs[self.pairs_done : self.pairs_done + len(_LOOKAHEAD)]
+        return sum(
+            weight * self.distances[sites[a]][sites[b]]
+            for weight, (a, b) in zip(_LOOKAHEAD, coming, strict=False)
+            if a in sites and b in sites
+        )
