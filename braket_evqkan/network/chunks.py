@@ -17,7 +17,7 @@ def map_chunks(function: Callable[[slice], Result], n_rows: int, size: int) -> I
     joblib sets `NUMBA_NUM_THREADS` in its workers to their share of the cores.
     """
     chunks = [slice(first, first + size) for first in range(0, n_rows, size)]
-    threads = numba.config.NUMBA_NUM_THREADS
+    threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     if len(chunks) < 2 or threads == 1:
         return map(function, chunks)
     return _pool(os.getpid(), threads).map(function, chunks)

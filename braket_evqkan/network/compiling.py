@@ -21,7 +21,7 @@ _SOURCES = hashlib.sha256(
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -51,7 +51,11 @@ def _define(function: Any, result: Any, *kinds: Any) -> Callable[[Any], Any]:
         ours = function.__module__ == __name__ or _lanes in given or _strip in given
         return result if ours and all(map(accepts, kinds, given)) else None
 
-    typers = [lambda a: check(a), lambda a, b: check(a, b), lambda a, b, c: check(a, b, c)]
+    typers: list[Any] = [
+        lambda a: check(a),
+        lambda a, b: check(a, b),
+        lambda a, b, c: check(a, b, c),
+    ]
     type_callable(function)(lambda context: typers[len(kinds) - 1])
 
     def register(emit: Any) -> Any:

@@ -116,6 +116,14 @@ def sparse_entries(observables: Sequence[PauliSum], n_amplitudes: int) -> Array:
     return np.array([e for e in entries if e[3] and max(e[1:3]) < n_amplitudes], dtype=ENTRY)
 
 
+def value_range(observable: PauliSum, n_amplitudes: int) -> tuple[float, float]:
+    """The least and greatest expectation value, over real states if there is no imaginary part."""
+    entries, matrix = sparse_entries([observable], n_amplitudes), np.zeros((n_amplitudes,) * 2)
+    np.add.at(matrix, (entries["row"], entries["column"]), entries["weight"])
+    low, *_, high = np.linalg.eigvalsh(matrix)
+    return float(low), float(high)
+
+
 @step
 def expect(entries: Array, state: Strip, values: Strip, n_values: int) -> None:
     clear(values, n_values)

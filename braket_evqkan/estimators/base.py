@@ -1,0 +1,279 @@
+"""What the regressor and the classifier share."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError, require_count
+from braket_evqkan.estimators import model_file
+from braket_evqkan.estimators.input_maps import InputMaps
+from braket_evqkan.estimators.inputs import as_input_errors, as_table, row_index, target_names
+from braket_evqkan.estimators.presets import build_networks
+from braket_evqkan.estimators.running import RunMixin
+from braket_evqkan.files import PathLike
+from braket_evqkan.network import Network, TrainedNetwork
+from braket_evqkan.network.observables import value_range
+from braket_evqkan.tables import Encoded, Schema, name_rows
+from braket_evqkan.training.default_method import train
+from braket_evqkan.training.objective import Objective, Penalty, evaluate, param_slices
+from braket_evqkan.training.paper_method import PAPER_TRIALS, train_as_in_paper
+
+MAX_ITER = 10_000_000
+_log = logging.getLogger(__name__)
+
+
+class Prepared(NamedTuple):
+    """A table as the network reads it: `values` is `[row, feature]` in [0, 1]."""
+
+    values: Array
+    outside_range: Array
+    encoded: Encoded
+
+
+class EVQKAN(RunMixin, BaseEstimator):
+    """The constructor's arguments are described in docs/api.md."""
+
+    task: ClassVar[str]
+    _paper_start: ClassVar[str]
+
+    schema_: Schema
+    input_maps_: InputMaps
+    head_: Any
+    penalty_: Penalty | None
+    target_names_: list[str]
+    history_: list[dict[str, Any]]
+    held_out_: dict[str, Any] | None
+    notes_: list[str]
+    outliers_: Array
+    _networks: tuple[Network, ...]
+
+    def __init__(
+        self,
+        n_qubits: int | str = "auto",
+        n_layers: int = 1,
+        *,
+        preset: str = "default",
+        wiring: str = "auto",
+        n_splines: int | str = "auto",
+        observable: str | Sequence[str] | None = None,
+        max_iter: int | str = "auto",
+        growing_grid: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_qubits = n_qubits
+        self.n_layers = n_layers
+        self.preset = preset
+        self.wiring = wiring
+        self.n_splines = n_splines
+        self.observable = observable
+        self.max_iter = max_iter
+        self.growing_grid = growing_grid
+        self.random_state = random_state
+
+    @classmethod
+    def paper(
+        cls,
+        n_layers: int = 3,
+        transposed: bool = False,
+        max_iter: int = PAPER_TRIALS,
+        **others: Any,
+    ) -> Self:
+        """The paper's method: inputs in [0, 1], targets in [-1, 1], trained by COBYLA."""
+        settings = {"n_qubits": 3, "wiring": "column" if transposed else "row", **others}
+        return cls(n_layers=n_layers, preset="paper", max_iter=max_iter, **settings)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on a table or an array. A fit that fails leaves the model as it was."""
+        table = as_table(X)
+        index, names = row_index(table), target_names(y)
+        y = self._read_y(y, index)
+        if len(y) < 2:
+            raise InputError(f"Training needs at least 2 rows, and there is {len(y)} sample.")
+        max_iter = None
+        if self.max_iter != "auto":
+            max_iter = require_count("max_iter", self.max_iter, 1, MAX_ITER)
+        schema = Schema.learn(table)
+        networks = build_networks(
+            self.get_params(), len(y), schema.n_features, self._count_outputs(y), self._paper_start
+        )
+        encoded = schema.encode(table)
+        if self.preset == "paper":
+            maps = InputMaps.identity(schema.n_features)
+            x, outside = maps(encoded.values)
+            if outside.any():
+                raise InputError(
+                    f"The paper preset needs features in [0, 1], unlike those in "
+                    f"{name_rows(index, outside)}. Rescale them, or use the default preset."
+                )
+            head, outliers = self._paper_head(y, _output_ranges(networks)), np.zeros(0, int)
+            objective = Objective(networks, x, head.loss(y, "paper"))
+            outcome = train_as_in_paper(
+                objective, max_iter or PAPER_TRIALS, growing_grid=self.growing_grid
+            )
+        else:
+            if self.growing_grid:
+                raise InputError("growing_grid belongs to the paper preset. Leave it off.")
+            maps = InputMaps.learn(encoded.values)
+            x, _ = maps(encoded.values)
+            head, outliers = self._default_head(y, _output_ranges(networks)), np.zeros(0, int)
+            straight = maps.straight_lines(networks[0].n_splines)
+            loss = head.loss(y, "default")
+            outcome = train(networks, x, straight, loss, self._generator(), max_iter)
+
+        self.schema_, self.input_maps_, self.head_, self._networks = schema, maps, head, networks
+        self.params_, self.penalty_, self.history_ = (
+            outcome.params,
+            outcome.penalty,
+            outcome.history(),
+        )
+        n_targets = y.shape[1] if y.ndim == 2 else 1
+        self.target_names_ = names or (
+            ["y"] if n_targets == 1 else [f"y{k}" for k in range(n_targets)]
+        )
+        self.held_out_, self.outliers_ = None, outliers
+        self.notes_ = [*schema.notes, *encoded.notes]
+        return self
+
+    @property
+    def params_(self) -> Array:
+        """All spline coefficients, by network, layer, group, spline and slot. Assignable."""
+        return self._params
+
+    @params_.setter
+    def params_(self, params: Any) -> None:
+        check_is_fitted(self)
+        expected = (sum(network.n_params for network in self._networks),)
+        params = np.array(params, dtype=float)
+        if params.shape != expected or not np.isfinite(params).all():
+            raise InputError(
+                f"params_ must be {expected[0]:,} finite numbers in one flat array; "
+                f"these have shape {params.shape}."
+            )
+        self._params = params
+
+    @property
+    def networks_(self) -> tuple[TrainedNetwork, ...]:
+        check_is_fitted(self)
+        parts = zip(self._networks, param_slices(self._networks), strict=True)
+        return tuple(TrainedNetwork(network, self.params_[own]) for network, own in parts)
+
+    @property
+    def n_qubits_(self) -> int:
+        return self._networks[0].n_qubits
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.history_)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_.inputs)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.schema_.named:
+            raise AttributeError("The training table had no column names.")
+        return np.array(self.schema_.inputs, dtype=object)
+
+    def prepare(self, X: Any) -> Prepared:
+        """Encode and scale rows. A value beyond the training range is held at the range's end."""
+        check_is_fitted(self)
+        table = as_table(X)
+        if isinstance(table, np.ndarray) and table.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        encoded = self.schema_.encode(table)
+        return Prepared(*self.input_maps_(encoded.values), encoded)
+
+    def outputs(self, X: Any) -> Array:
+        """The observables' exact expectation values, as `[row, output]`."""
+        x = self.prepare(X).values
+        return evaluate(self._networks, self.params_, x)[0]
+
+    def acceptance(self, X: Any) -> Array:
+        """The exact share of each row's shots that survive postselection."""
+        x = self.prepare(X).values
+        return evaluate(self._networks, self.params_, x)[1].mean(axis=1)
+
+    def angles(self, X: Any) -> Array:
+        """`θ` as `[row, layer, i, j]`. With several networks, their layers follow one another."""
+        x = self.prepare(X).values
+        return np.hstack([each.network.angles(each.params, x) for each in self.networks_])
+
+    def objective(self, X: Any, y: Any) -> Objective:
+        """The preset's training loss on these rows, as `params -> (loss, gradient)`."""
+        x = self.prepare(X).values
+        loss = self.head_.loss(self._read_y(y, row_index(as_table(X))), self._trained_preset)
+        return Objective(self._networks, x, loss, self.penalty_)
+
+    def to_json(self) -> dict[str, Any]:
+        """The body of the model file."""
+        check_is_fitted(self)
+        return model_file.describe(self)
+
+    def fingerprint(self) -> str:
+        """SHA-256 of everything that predictions depend on."""
+        document = self.to_json()
+        decisive = {key: document[key] for key in model_file.DECISIVE}
+        return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+
+    def save(self, path: PathLike) -> None:
+        """Write the model file. `braket_evqkan.load` reads it."""
+        model_file.write(path, self.to_json())
+
+    @property
+    def _trained_preset(self) -> str:
+        """`set_params` may have changed `preset` since."""
+        return "paper" if self._networks[0].activation == "acos" else "default"
+
+    def _generator(self) -> np.random.Generator:
+        with as_input_errors():
+            if isinstance(self.random_state, Integral | np.random.Generator | None):
+                return np.random.default_rng(self.random_state)
+            return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+
+    def _read_y(self, y: Any, index: pd.Index) -> Array:
+        raise NotImplementedError
+
+    def _count_outputs(self, y: Array) -> int:
+        raise NotImplementedError
+
+    def _paper_head(self, y: Array, ranges: Array) -> Any:
+        raise NotImplementedError
+
+    def _default_head(self, y: Array, ranges: Array) -> Any:
+        raise NotImplementedError
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_networks")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _output_ranges(networks: Sequence[Network]) -> Array:
+    """The least and greatest value of each output, as `[2, output]`."""
+    n_amplitudes = networks[0].sizes.n_amplitudes
+    observables = [output for network in networks for output in network.outputs]
+    ranges = np.array([value_range(observable, n_amplitudes) for observable in observables])
+    for observable, (low, high) in zip(observables, ranges, strict=True):
+        if high - low < 1e-9 * observable.reach:
+            raise InputError(
+                f"The observable {observable} is constant here: this network's amplitudes are "
+                "real, so a term with an odd number of Y is always 0. Choose another."
+            )
+    return ranges.T

@@ -1,0 +1,124 @@
+"""From a network's outputs to the user's units or classes, and from targets to a loss."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError
+from braket_evqkan.training.losses import AbsoluteError, CrossEntropy, Loss, SquaredError
+
+
+@dataclass(frozen=True)
+class RegressionHead:
+    """A target is `offset + scale · output`. `spread` is its typical size in the output's units."""
+
+    offset: Array
+    scale: Array
+    spread: Array
+    flat: bool  # The training `y` had one dimension.
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.offset)
+
+    def values(self, outputs: Array) -> Array:
+        return self.offset + self.scale * outputs
+
+    def shape_like_y(self, array: Array) -> Array:
+        return array[:, 0] if self.flat else array
+
+    def encode(self, y: Any) -> Array:
+        """The outputs that would give `y`, as `[row, target]`."""
+        y = np.asarray(y, dtype=float).reshape(len(y), -1)
+        if y.shape[1] != self.n_outputs:
+            raise InputError(f"y has {y.shape[1]} targets, and the model has {self.n_outputs}.")
+        # A constant target has no scale, and any output gives it.
+        return np.divide(y - self.offset, self.scale, out=np.zeros(y.shape), where=self.scale != 0)
+
+    def loss(self, y: Any, preset: str) -> Loss:
+        targets = self.encode(y)
+        if preset == "paper":
+            return AbsoluteError.ranked(targets)
+        return SquaredError(targets, np.full(len(targets), 1 / len(targets)), self.spread)
+
+    def to_json(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name).tolist() for name in ("offset", "scale", "spread")}
+        return {**arrays, "flat": self.flat}
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        shape = (len(document["offset"]),)
+        offset, scale, spread = (finite(document[n], shape) for n in ("offset", "scale", "spread"))
+        return cls(offset, scale, spread, bool(document["flat"]))
+
+
+@dataclass(frozen=True)
+class ClassificationHead:
+    """Class probabilities are the softmax of `outputs @ weights + bias`."""
+
+    classes: Array
+    weights: Array
+    bias: Array
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.weights)
+
+    def logits(self, outputs: Array) -> Array:
+        return outputs @ self.weights + self.bias
+
+    def probabilities(self, outputs: Array) -> Array:
+        return softmax(self.logits(outputs), axis=-1)
+
+    def encode(self, y: Any) -> Array:
+        """Labels as one-hot rows."""
+        labels = np.ravel(y)
+        one_hot = labels[:, None] == self.classes
+        unknown = labels[~one_hot.any(axis=1)].tolist()
+        if unknown:
+            raise InputError(
+                f"The label {unknown[0]!r} is not among the model's classes, "
+                f"{self.classes.tolist()}. Correct it, or fit a new model."
+            )
+        return one_hot.astype(float)
+
+    def loss(self, y: Any, preset: str) -> Loss:
+        one_hot = self.encode(y)
+        if preset == "paper":
+            return AbsoluteError.ranked(2 * one_hot[:, 1:] - 1)
+        weights = np.full(len(one_hot), 1 / len(one_hot))
+        return CrossEntropy(one_hot, weights, self.weights, self.bias)
+
+    def to_json(self) -> dict[str, Any]:
+        dated = self.classes.dtype.kind in "mM"
+        return {
+            "classes": (self.classes.astype(np.int64) if dated else self.classes).tolist(),
+            "class_type": self.classes.dtype.str.rstrip("0123456789")
+            if self.classes.dtype.kind == "U"
+            else self.classes.dtype.str,
+            "weights": self.weights.tolist(),
+            "bias": self.bias.tolist(),
+        }
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        kind = np.dtype(document["class_type"])
+        if kind.itemsize > 8:
+            raise ValueError("the labels have an unknown type")
+        classes = np.array(document["classes"], dtype=kind).reshape(len(document["bias"]))
+        weights = finite(document["weights"], (len(document["weights"]), len(classes)))
+        return cls(classes, weights, finite(document["bias"], classes.shape))
+
+
+Head = RegressionHead | ClassificationHead
+
+
+def finite(numbers: Any, shape: tuple[int, ...]) -> Array:
+    """Stored numbers as an array of the shape that they must have."""
+    array = np.array(numbers, dtype=float)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(f"expected finite numbers of shape {shape}, and found {array.shape}")
+    return array

@@ -1,0 +1,70 @@
+"""From an estimator's settings and a table's size to its networks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from braket_evqkan.errors import InputError, require_choice, require_count
+from braket_evqkan.network import Network, PauliSum
+from braket_evqkan.network.architecture import MAX_PARAMS, MAX_QUBITS, MIN_QUBITS
+from braket_evqkan.network.observables import parity_string
+
+PRESETS = ("default", "paper")
+MAX_OUTPUTS = 1024
+PAPER_SPLINES = 8
+
+
+def build_networks(
+    settings: Mapping[str, Any], n_rows: int, n_features: int, n_outputs: int, paper_start: str
+) -> tuple[Network, ...]:
+    """One network, or several of one shape when the outputs outnumber its `K`."""
+    paper = require_choice("preset", settings["preset"], PRESETS) == "paper"
+    require_count("The number of targets or classes", n_outputs, 1, MAX_OUTPUTS)
+    n_qubits = _or_auto(
+        settings["n_qubits"], min(MAX_QUBITS, max(3, (n_outputs - 1).bit_length() + 1))
+    )
+    n_qubits = require_count("n_qubits", n_qubits, MIN_QUBITS, MAX_QUBITS)
+    n_splines = PAPER_SPLINES if paper else _grid_size(n_rows, n_features)
+    groups = _output_groups(settings["observable"], n_qubits, n_outputs)
+    if paper and len(groups) > 1:
+        raise InputError(f"{n_outputs} outputs need more qubits, or the default preset.")
+    networks = tuple(
+        Network(
+            n_qubits,
+            settings["n_layers"],
+            n_features,
+            _or_auto(settings["n_splines"], n_splines),
+            paper_start if paper else "uniform",
+            "acos" if paper else "linear",
+            _or_auto(settings["wiring"], "row" if paper else "dense"),
+            outputs,
+        )
+        for outputs in groups
+    )
+    n_params = sum(network.n_params for network in networks)
+    require_count("The number of parameters", n_params, 1, MAX_PARAMS)
+    return networks
+
+
+def _or_auto(value: Any, automatic: Any) -> Any:
+    return automatic if isinstance(value, str) and value == "auto" else value
+
+
+def _grid_size(n_rows: int, n_features: int) -> int:
+    return int(np.clip(5 + np.sqrt(n_rows / n_features), 6, 16))
+
+
+def _output_groups(observable: Any, n_qubits: int, n_outputs: int) -> list[tuple[PauliSum, ...]]:
+    if observable is None:
+        k = 2 ** (n_qubits - 1)
+        parities = [PauliSum(((1.0, parity_string((1 + s) % k, n_qubits)),)) for s in range(k)]
+        shares = np.array_split(np.arange(n_outputs), -(-n_outputs // k))
+        return [tuple(parities[: len(share)]) for share in shares]
+    texts = [observable] if isinstance(observable, str | PauliSum) else observable
+    if not isinstance(texts, Sequence) or len(texts) != n_outputs:
+        raise InputError(
+            f"This model has {n_outputs} output(s), so observable must be that many Pauli sums, "
+            f"each like '0.5*Z0 Z1 - X2', not {observable!r}."
+        )
+    return [tuple(PauliSum.parse(str(text), n_qubits) for text in texts)]

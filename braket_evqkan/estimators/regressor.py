@@ -1,0 +1,60 @@
+"""EVQKAN for one numeric target or several."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError
+from braket_evqkan.estimators.base import EVQKAN
+from braket_evqkan.estimators.heads import RegressionHead
+from braket_evqkan.estimators.inputs import as_targets
+
+
+class EVQKANRegressor(RegressorMixin, EVQKAN):
+    """A postselected quantum network whose angles are learned splines of the features.
+
+    >>> X = np.linspace(0, 3, 60)[:, None]
+    >>> EVQKANRegressor().fit(X, 10 * np.sin(X[:, 0])).predict([[np.pi / 2]]).round()
+    array([10.])
+    """
+
+    task = "regression"
+    _paper_start = "ry_rx"
+    head_: RegressionHead
+
+    def predict(self, X: Any) -> Array:
+        """Exact predictions in the target's units. `run` gives them from shots."""
+        outputs = self.outputs(X)
+        return self.head_.shape_like_y(self.head_.values(outputs))
+
+    def _read_y(self, y: Any, index: pd.Index) -> Array:
+        return as_targets(y, index)
+
+    def _count_outputs(self, y: Array) -> int:
+        return y.size // len(y)
+
+    def _paper_head(self, y: Array, ranges: Array) -> RegressionHead:
+        low, high = ranges
+        if (y < low - 1e-9).any() or (y > high + 1e-9).any():
+            raise InputError(
+                f"The paper preset needs targets from {low.max():g} to {high.min():g}, and these "
+                f"run from {y.min():g} to {y.max():g}. Rescale them, or use the default preset."
+            )
+        ones = np.ones(len(low))
+        return RegressionHead(0 * ones, ones, ones, y.ndim == 1)
+
+    def _default_head(self, y: Array, ranges: Array) -> RegressionHead:
+        columns = y.reshape(len(y), -1)
+        scale = np.ptp(columns, axis=0) / np.ptp(ranges, axis=0) / 0.95 * columns.shape[1]
+        offset = (columns.min(axis=0) + columns.max(axis=0)) / 2 - scale * ranges.mean(axis=0)
+        spread = np.divide(columns.std(axis=0), scale, out=np.ones(len(scale)), where=scale > 0)
+        return RegressionHead(offset, scale, spread, y.ndim == 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,73 @@
+"""How far a network's outputs are from their targets."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A weighted sum over rows. `targets` is `[row, output]`, or `[row, class]` and one-hot."""
+
+    targets: Array
+    weights: Array
+
+    def __call__(self, outputs: Array, rows: slice | Array = ALL) -> tuple[float, Array]:
+        """The part of the loss that `rows` contribute, and its derivative in their `outputs`."""
+        errors, slopes = self.errors(outputs, self.targets[rows])
+        weights = self.weights[rows]
+        return float(np.dot(weights, errors).sum()), slopes * weights[:, None]
+
+    def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """Each row's unweighted loss, in one column or several, and its derivative."""
+        raise NotImplementedError
+
+    def mean_over(self, rows: Array) -> Self:
+        """The loss of these rows alone, with weights that sum to one."""
+        weights = self.weights[rows]
+        return replace(self, targets=self.targets[rows], weights=weights / weights.sum())
+
+
+@dataclass(frozen=True)
+class AbsoluteError(Loss):
+    @classmethod
+    def ranked(cls, targets: Array) -> Self:
+        """The paper's loss, in which row `m` of `N` weighs `(N - m) / N`."""
+        return cls(targets, 1 - np.arange(len(targets)) / len(targets))
+
+    def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        residuals = outputs - targets
+        return np.abs(residuals), np.sign(residuals)
+
+
+@dataclass(frozen=True)
+class SquaredError(Loss):
+    """Half the squared error, in units of each output's `spread`."""
+
+    spread: Array
+
+    def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        residuals = outputs - targets
+        slopes = residuals * self.spread**-2
+        return 0.5 * residuals * slopes, slopes
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Loss):
+    """Of the softmax of `outputs @ gains + bias`."""
+
+    gains: Array
+    bias: Array
+
+    def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        # Classes lie along the first axis, where NumPy reduces many times faster.
+        logits = np.dot(self.gains.T, outputs.T) + self.bias[:, None]
+        odds = np.exp(logits)  # The gain is bounded, so this cannot overflow.
+        total = odds.sum(axis=0)
+        errors = np.log(total) - (logits * targets.T).sum(axis=0)
+        return errors, np.dot((odds / total - targets.T).T, self.gains.T)
