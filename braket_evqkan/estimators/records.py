@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators import reporting
@@ -52,9 +51,9 @@ def analyse_record(path: PathLike) -> RunResult:
         execution = replay(record, model.networks_)
         positions = np.array(record["positions"], dtype=int).reshape(len(execution.x))
         outside = np.array(record["outside_range"], dtype=bool).reshape(len(execution.x))
-        rows = Rows(execution.x, outside, positions, record["table_rows"], pd.Index(positions))
-        parts = execution.estimates(list(chunks(model.networks_, len(rows.x))))
-        result = reporting.collect(model, rows, record["device"]["name"], parts)
+        rows = Rows(execution.x, outside, positions, record["table_rows"])
+        parts = execution.estimates(chunks(model.networks_, len(rows.x)))
+        result = reporting.collect(model, model.networks_, rows, record["device"]["name"], parts)
         result.notes, result.receipt = list(record["notes"]), record["receipt"]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(

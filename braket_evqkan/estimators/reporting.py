@@ -1,16 +1,18 @@
 """Measured outputs to results in the user's terms: units or labels, and notes on what they mean."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.heads import ClassificationHead
 from braket_evqkan.estimators.results import ClassificationResult, RunResult
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.probabilities import allowed_stderr, log_odds, probability_stderr
+from braket_evqkan.network import TrainedNetwork
 from braket_evqkan.runs.execution import evaluate_all
 from braket_evqkan.runs.options import MAX_SHOTS
 from braket_evqkan.runs.precision import ENOUGH_KEPT
@@ -18,6 +20,8 @@ from braket_evqkan.tables import name_rows
 
 # An error bar is itself an estimate, so one that is a little over `precision` is no miss.
 PRECISION_SLACK = 1.5
+
+Networks = Sequence[TrainedNetwork]
 
 
 class Rows(NamedTuple):
@@ -27,7 +31,20 @@ class Rows(NamedTuple):
     outside_range: Array
     positions: Array
     total: int
-    labels: pd.Index
+    table_index: pd.Index | None = None
+
+    @classmethod
+    def select(cls, table: Any, prepared: Any, chosen: Array | slice) -> "Rows":
+        if not (total := len(prepared.values)):
+            raise InputError("The table has no rows to run.")
+        x, outside = prepared.values[chosen], prepared.outside_range[chosen]
+        index = table.index if isinstance(table, pd.DataFrame) else None
+        return cls(x, outside, np.arange(total)[chosen], total, index)
+
+    @property
+    def labels(self) -> pd.Index:
+        index = self.table_index
+        return pd.Index(self.positions) if index is None else index[self.positions]
 
     def name(self, rows: Array) -> str:
         return name_rows(self.labels, rows)
@@ -42,20 +59,25 @@ def excess(head: Any, precision: float, estimate: Estimate) -> Array:
 
 
 def collect(
-    model: Any, rows: Rows, device: str, parts: Iterable[tuple[slice, Estimate | None]]
+    model: Any,
+    networks: Networks,
+    rows: Rows,
+    device: str,
+    parts: Iterable[tuple[slice, Estimate | None]],
 ) -> RunResult:
     """Gather the estimates of consecutive parts of the rows; None stands for the exact outputs."""
-    head, figures = model.head_, dict[str, Array]()
+    head, figures = model.head_, dict[str, Any]()
     classifying = isinstance(head, ClassificationHead)
     for part, estimate in parts:
-        exact, acceptance = evaluate_all(model.networks_, rows.x[part])
+        exact, acceptance = evaluate_all(networks, rows.x[part])
         found = (_classified if classifying else _regressed)(head, exact, estimate)
         if estimate:
             kept, shots = np.rint([estimate.kept, estimate.shots]).astype(int)
             acceptance = estimate.kept / np.maximum(estimate.shots, 1)
         else:
             kept = shots = np.zeros(len(exact), dtype=int)
-        for name, figure in (found | dict(acceptance=acceptance, kept=kept, shots=shots)).items():
+        found |= {"acceptance": acceptance, "kept": kept, "shots": shots}
+        for name, figure in found.items():
             if name not in figures:
                 figures[name] = np.empty((len(rows.x), *figure.shape[1:]), figure.dtype)
             figures[name][part] = figure
@@ -73,7 +95,9 @@ def collect(
     return ClassificationResult(names=list(map(str, head.classes)), **about | figures)
 
 
-def warnings_about(model: Any, rows: Rows, result: RunResult, precision: float | None) -> list[str]:
+def warnings_about(
+    networks: Networks, rows: Rows, result: RunResult, precision: float | None
+) -> list[str]:
     """Name the rows whose results need care."""
     notes = []
     stderr = result.stderr.reshape(len(rows.x), -1).max(axis=1)
@@ -81,7 +105,7 @@ def warnings_about(model: Any, rows: Rows, result: RunResult, precision: float |
         notes.append(
             f"No shot survived postselection in {rows.name(lost)}, so there is no prediction "
             "there; other rows are complete. "
-            + shots_needed(model, rows.x[lost], result.shots[lost].max())
+            + shots_needed(networks, rows.x[lost], result.shots[lost].max())
         )
     if precision and (missed := np.flatnonzero(stderr > PRECISION_SLACK * precision)).size:
         notes.append(
@@ -91,9 +115,9 @@ def warnings_about(model: Any, rows: Rows, result: RunResult, precision: float |
     return notes
 
 
-def shots_needed(model: Any, x: Array, tried: int = 0) -> str:
+def shots_needed(networks: Networks, x: Array, tried: int = 0) -> str:
     """Say how many shots rows of low acceptance need, which is more than were `tried` in vain."""
-    acceptance = evaluate_all(model.networks_, x)[1].min()
+    acceptance = evaluate_all(networks, x)[1].min()
     needed = max(ENOUGH_KEPT / max(acceptance, 1e-300), 10 * tried)
     if needed > MAX_SHOTS:
         return f"At acceptance {acceptance:.2g} no number of shots will do: use fewer layers."
@@ -103,13 +127,13 @@ def shots_needed(model: Any, x: Array, tried: int = 0) -> str:
     )
 
 
-def remarks_about(model: Any, rows: Rows, result: RunResult, *, noisy: bool) -> list[str]:
+def remarks_about(model: Any, result: RunResult, *, noisy: bool) -> list[str]:
     """Say which rows were extrapolated, and what the error bars leave out."""
     notes = []
-    if rows.outside_range.any():
+    if outside := np.count_nonzero(result.outside_range):
         notes.append(
-            f"Features lie outside the training range in {rows.name(rows.outside_range)}: "
-            "see outside_range."
+            f"A feature lies outside the training range in {outside:,} of {len(result.rows):,} "
+            "rows. They are flagged in outside_range."
         )
     if result.shots.any():
         held_out = (model.held_out_ or {}).get("summary", "It was not measured on held-out rows.")

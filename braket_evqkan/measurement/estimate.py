@@ -30,7 +30,7 @@ class Estimate:
 
     @property
     def lost(self) -> Array:
-        return np.isnan(self.values).any(axis=1)
+        return np.isnan(np.einsum("rq->r", self.values))
 
     @property
     def stderr(self) -> Array:

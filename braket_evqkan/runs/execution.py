@@ -1,6 +1,6 @@
 """A schedule carried out on a meter, with the reference rows that recalibrate it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,7 +32,7 @@ class Execution:
     remarks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def estimates(self, parts: Sequence[slice]) -> Iterator[tuple[slice, Estimate]]:
+    def estimates(self, parts: Iterable[slice]) -> Iterator[tuple[slice, Estimate]]:
         """Measure the outputs of each part of the rows. Reference rows travel with the first."""
         recalibration = None
         with progress("Measuring", len(self.x)) as advance:
