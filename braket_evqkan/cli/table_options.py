@@ -42,6 +42,11 @@ def add_columns_option(
     )
 
 
+def source_file(path: str | None) -> str | None:
+    """The file that a table argument reads, for `check_output`: `- < data.csv` reads one too."""
+    return "/dev/stdin" if path == "-" else path
+
+
 def read_rows(path: str, args: argparse.Namespace, text: Sequence[str] = ()) -> "pd.DataFrame":
     """Read a table as the options say, and the `text` columns as they are written."""
     from braket_evqkan.tables import read_table

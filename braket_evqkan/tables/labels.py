@@ -18,7 +18,10 @@ def as_text(value: object) -> str:
 
 
 def unify_spellings(column: pd.Series) -> tuple[pd.Series, list[str]]:
-    """The column as text, with "Male" and "male." both in the commoner spelling; and a note."""
+    """The column as text, with "Male" and "male." both in the commoner spelling; and a note.
+
+    A column declared to hold categories keeps every spelling.
+    """
     cells = Cells.of(column, words=True)
     texts = [as_text(value) for value in cells.values]
     counts: Counter[str] = Counter()
@@ -26,8 +29,9 @@ def unify_spellings(column: pd.Series) -> tuple[pd.Series, list[str]]:
         counts[text] += count
     usual: dict[str, str] = {}
     # In a code as short as Aa or mM, the letter case is the meaning.
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
     spelling = {
-        text: usual.setdefault(_fold(text), text) if len(text) > 2 else text
+        text: text if declared or len(text) <= 2 else usual.setdefault(_fold(text), text)
         for text, _ in counts.most_common()
     }
     changes = [f"{quote(old)} as {quote(new)}" for old, new in spelling.items() if old != new]

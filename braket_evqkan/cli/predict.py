@@ -1,0 +1,48 @@
+"""Predict for every row of a table, exactly or with shots on a device, and write CSV."""
+
+import argparse
+
+from braket_evqkan.cli.output import note
+from braket_evqkan.cli.run_options import add_run_options, run_keywords
+from braket_evqkan.cli.table_options import (
+    DATA_HELP,
+    add_columns_option,
+    add_table_options,
+    read_rows,
+    source_file,
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file written by evqkan fit or save()")
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("-o", "--output", metavar="FILE", help="instead of standard output")
+    add_columns_option(parser, "--keep", "copy this column, such as an ID, to the output")
+    add_run_options(parser)
+    add_table_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import pandas as pd
+
+    from braket_evqkan import load
+    from braket_evqkan.tables import check_table_output, write_table
+    from braket_evqkan.tables.names import find_columns
+
+    keywords = run_keywords(args)
+    capabilities = args.device.partition("emulator:")[2]
+    check_table_output(args.output, [args.model, source_file(args.data), capabilities])
+    model = load(args.model)
+    table = read_rows(args.data, args, text=args.keep)
+    kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
+    encoded = model.schema_.encode(table)
+    substituted = encoded.filled | encoded.unseen
+    del encoded  # As large as the table.
+
+    frame = model.run(table, **keywords).to_frame()
+    frame["substituted"] = substituted[frame.index]
+    kept = kept.iloc[frame.index].set_axis(frame.index)
+    kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)
+    write_table(pd.concat([kept, frame], axis=1), args.output)
+    if args.output:
+        note(f"Wrote {len(frame):,} rows to {args.output}.")

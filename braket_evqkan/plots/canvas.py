@@ -1,0 +1,82 @@
+"""What all figures share: panels, users' text as labels, and saving."""
+
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError
+from braket_evqkan.files import PathLike, write_atomically
+from braket_evqkan.tables.dates import from_days
+
+FORMATS = ("png", "pdf", "svg")
+PANELS_ACROSS = 4
+LABEL_LENGTH = 36
+
+
+def literal(text: object, length: int = LABEL_LENGTH) -> str:
+    """A user's text as a label that matplotlib neither typesets as mathematics nor overflows."""
+    shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(shown) > length:
+        shown = f"{shown[: length - 9]}…{shown[-8:]}"
+    return shown.replace("$", r"\$")
+
+
+def new_figure(title: str, caption: str, width: float, height: float) -> Figure:
+    figure = plt.figure(figsize=(max(width, 6.4), height + 0.8), layout="constrained")
+    figure.suptitle(title)
+    figure.supxlabel(caption, fontsize="small", color="0.35")
+    return figure
+
+
+def panels(
+    title: str, caption: str, count: int, *, blocks: int = 1, size: tuple[float, float] = (3, 2.4)
+) -> tuple[Figure, list[list[Axes]]]:
+    """A figure with `blocks` grids, one below the other, of `count` panels each."""
+    down = math.ceil(count / PANELS_ACROSS)
+    across = math.ceil(count / down)
+    figure = new_figure(title, caption, size[0] * across, max(size[1] * down * blocks, 3))
+    grid = figure.add_gridspec(down * blocks, across)
+    return figure, [
+        [figure.add_subplot(grid[block * down * across + panel]) for panel in range(count)]
+        for block in range(blocks)
+    ]
+
+
+def in_units(axis: Any, kind: str, values: Array) -> Array:
+    """A feature's values as they are drawn along `axis`, which is set up for dates if need be."""
+    if kind != "date":
+        return values
+    axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
+    axis.set_major_formatter(ConciseDateFormatter(locator))
+    return from_days(values)
+
+
+def name_ticks(axes: Axes, names: Sequence[object]) -> None:
+    labels = [literal(name, 18) for name in names]
+    style: dict[str, Any] = {"fontsize": "xx-small"} if len(labels) > 12 else {}
+    if sum(map(len, labels)) > 24:
+        style |= {"rotation": 90 if len(labels) > 12 else 40, "ha": "right"}
+        style |= {"rotation_mode": "anchor", "va": "center"}
+    axes.set_xticks(range(len(labels)), labels, **style)
+    axes.set_xlim(-0.5, len(labels) - 0.5)
+
+
+def figure_format(path: PathLike) -> str:
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix not in FORMATS:
+        raise InputError(f"Cannot tell the format of {path}. End its name with .png, .pdf or .svg.")
+    return suffix
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    """Write a PNG, PDF or SVG file, whole or not at all."""
+    figure.savefig(content := io.BytesIO(), format=figure_format(path), dpi=150)
+    write_atomically(path, content.getvalue())
