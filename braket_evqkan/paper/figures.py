@@ -46,12 +46,12 @@ def _losses(rows: Sequence[ScoredRow]) -> Figure:
 def _point_errors(rows: Sequence[ScoredRow]) -> Figure:
     figure = Figure((10, 3.6), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
-    for axes, average in zip(panels, (np.mean, np.median), strict=True):
+    for axes, average in zip(panels, ("mean", "median"), strict=True):
         for row in rows:
             # Each attempt has its own test points, so only their ranks can be matched.
-            errors = average(np.sort(row.errors), axis=0).clip(_SMALLEST_ERROR)
+            errors = getattr(np, average)(np.sort(row.errors), axis=0).clip(_SMALLEST_ERROR)
             axes.plot(np.arange(len(errors)) + 1, errors, label=row.label, **_style(row))
-        axes.set_title(f"{average.__name__.capitalize()} over attempts", fontsize="medium")
+        axes.set_title(f"{average.capitalize()} over attempts", fontsize="medium")
         axes.set(xlabel="Test point, from best to worst", yscale="log")
     panels[0].set_ylabel("Absolute error")
     figure.suptitle(task_title(rows[0]))

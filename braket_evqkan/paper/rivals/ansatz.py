@@ -60,14 +60,23 @@ class Ansatz(ABC):
         """Return a stage's `[rotation, row]` from its features `[feature, row]`."""
 
     def outputs(self, params: Array, x: Array, nudges: Array | None = None) -> Array:
-        """Simulate the rows of `x`, adding `nudges[stage, feature, row]` to the features."""
-        state, features = zero_state(len(x)), x.T
+        return self.simulate(params, x, nudges)[0]
+
+    def simulate(
+        self, params: Array, x: Array, nudges: Array | None = None
+    ) -> tuple[Array, list[Array]]:
+        """Return the outputs, and each stage's features as `[row, feature]`.
+
+        `nudges[stage, feature, row]` is added to the features before they are used.
+        """
+        state, features, used = zero_state(len(x)), x.T, []
         for stage, gates in enumerate(self.stages):
             features = features if nudges is None else features + nudges[stage]
+            used.append(features.T)
             state = apply_gates(state, gates, self.angles(params, stage, features))
             probabilities = state.real**2 + state.imag**2
             features = (Z_SIGNS[: x.shape[1]] @ probabilities + 1) / 2
-        return OUTPUT_SIGNS @ probabilities
+        return OUTPUT_SIGNS @ probabilities, used
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,14 @@
 """The paper's quantum rivals, each on 4 qubits and trained by COBYLA on equation 7."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.devices.compiler import compile_circuits
+from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import require_count
 from braket_evqkan.paper.rivals.ansatz import (
     CANONICAL_LAYER,
@@ -14,11 +18,18 @@ from braket_evqkan.paper.rivals.ansatz import (
     SplineRotations,
 )
 from braket_evqkan.paper.rivals.base import Rival
+from braket_evqkan.paper.rivals.shots import RivalResult, RivalRun, build_circuits
 from braket_evqkan.paper.rivals.simulation import N_QUBITS, AnsatzGate
+from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
 from braket_evqkan.training.cobyla import minimize_cobyla
+from braket_evqkan.training.losses import AbsoluteError
+
+if TYPE_CHECKING:
+    from braket.circuits import Circuit
 
 MAX_LAYERS = 24
 MAX_EPOCHS = 200
+MAX_CIRCUIT_ROWS = 20_000
 # A rotation that commutes with all that follows it changes the loss by rounding alone.
 _LEAST_GAIN = 1e-9
 
@@ -29,6 +40,37 @@ class QuantumRival(Rival):
     n_layers: int
     ansatz_: Ansatz
     _max_features = N_QUBITS
+
+    def run(
+        self,
+        X: Any,
+        device: str = "local",
+        shots: int = DEFAULT_SHOTS,
+        *,
+        seed: int | None = None,
+        **payment: Any,
+    ) -> RivalResult:
+        """Predict from `shots` shots a row and round, on any device that EVQKAN runs on.
+
+        A VQKAN takes one round a layer. On a noisy device each round has two more circuits, which
+        correct the readout. A paid device needs `max_cost`, and takes the other terms of `Payment`.
+        """
+        options = RunOptions(device, shots, seed=seed)
+        x = self._circuit_inputs(X)
+        run = RivalRun(self.ansatz_, self.params_, x, options.shots or DEFAULT_SHOTS)
+        return run.carry_out(device, options.seed, Payment(**payment))
+
+    def circuits(self, X: Any, device: str = "local") -> list["Circuit"]:
+        """Each row's last circuit as `device` would get it, with exact features between layers."""
+        x = self._circuit_inputs(X)
+        _, features = self.ansatz_.simulate(self.params_, x)
+        batch = build_circuits(self.ansatz_, self.params_, features)
+        return compile_circuits(batch, find_profile(device)).to_braket()
+
+    def _circuit_inputs(self, X: Any) -> Array:
+        x = self._inputs(X)
+        require_count("The number of rows to make circuits for", len(x), 1, MAX_CIRCUIT_ROWS)
+        return x
 
     def _outputs(self, params: Array, x: Array) -> Array:
         return self.ansatz_.outputs(params, x)
@@ -108,5 +150,5 @@ def _grow(
 
 
 def _loss(ansatz: Ansatz, x: Array, y: Array) -> Callable[[Array], float]:
-    weights = np.arange(len(y), 0, -1) / len(y)
+    weights = AbsoluteError.ranked(y).weights
     return lambda params: weights @ np.abs(ansatz.outputs(params, x) - y)
