@@ -1,0 +1,1 @@
+"""Training from shots: what it will measure, the gradients, the optimisers and the checkpoint."""

@@ -1,0 +1,55 @@
+"""The last measurement: is the trained model better on the device than the one it began as?"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.training.device.objective import DeviceObjective
+from braket_evqkan.training.device.plan import Course
+
+CONFIDENCE = 0.95
+SPLIT_STREAM = 0
+
+
+class Check(NamedTuple):
+    """Mean losses, with no penalty, of the `rows` that both models had survivors for.
+
+    `stderr` is that of their difference. All three are None with fewer than two such rows.
+    """
+
+    rows: int
+    held_out: bool
+    before: float | None
+    after: float | None
+    stderr: float | None
+    lost_before: int
+    lost_after: int
+
+    @property
+    def passed(self) -> bool:
+        """A one-sided paired t-test, which a model cannot pass by losing its hard rows."""
+        if self.before is None or self.after is None or self.lost_after > self.lost_before:
+            return False
+        return bool(self.before - self.after > stdtrit(self.rows - 1, CONFIDENCE) * self.stderr)
+
+
+def split_rows(n_rows: int, course: Course, seed: int) -> tuple[Array, Array]:
+    """The rows to train on, and those to check on."""
+    order = np.random.default_rng([seed, SPLIT_STREAM]).permutation(n_rows)
+    return np.sort(order[course.check_rows * course.held_out :]), order[: course.check_rows]
+
+
+def compare(
+    objective: DeviceObjective, start: Array, tuned: Array, rows: Array, held_out: bool
+) -> Check:
+    """Both models get new shots in the same rounds, so neither luck nor drift favours one."""
+    old, new = objective.measure([start, tuned], rows, "check")
+    alive = old.alive & new.alive
+    count, lost = int(alive.sum()), (int((~old.alive).sum()), int((~new.alive).sum()))
+    if count < 2:
+        return Check(count, held_out, None, None, None, *lost)
+    before, after = objective.row_losses(old, alive), objective.row_losses(new, alive)
+    stderr = float(np.std(before - after, ddof=1) / np.sqrt(count))
+    return Check(count, held_out, float(before.mean()), float(after.mean()), stderr, *lost)

@@ -1,0 +1,53 @@
+"""The choices that decide how a model is trained from shots."""
+
+from dataclasses import dataclass
+from math import isfinite
+from numbers import Real
+
+from braket_evqkan.errors import InputError, require_choice, require_count
+from braket_evqkan.runs.options import MAX_SHOTS
+
+OPTIMIZERS = ("adam", "spsa", "cobyla")
+MAX_STEPS = 100_000
+MAX_BATCH = 1_000_000
+
+
+@dataclass(frozen=True)
+class TuneOptions:
+    """The keywords that `model.tune` adds to those of `run`. None stands for the default.
+
+    optimizer: "adam" on shift-rule gradients, "spsa" or "cobyla".
+    steps: updates, or COBYLA's most trials.
+    batch_size: rows in a step. COBYLA keeps one batch throughout.
+    learning_rate: the first step in each coefficient. By default it follows from how strongly the
+        model's outputs respond to its coefficients.
+    shift_shots: Adam's shots for each shifted row and setting.
+    check_rows: rows on which the result has to beat the starting model. 0 keeps it unchecked.
+    """
+
+    optimizer: str = "adam"
+    steps: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    shift_shots: int | None = None
+    check_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("optimizer", self.optimizer, OPTIMIZERS)
+        for name, low, high in [
+            ("steps", 1, MAX_STEPS),
+            ("batch_size", 1, MAX_BATCH),
+            ("shift_shots", 1, MAX_SHOTS),
+            ("check_rows", 0, MAX_BATCH),
+        ]:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, require_count(name, value, low, high))
+        if self.check_rows == 1:
+            raise InputError("One row gives the check no error bar. Use 2 or more, or 0 for none.")
+        if self.shift_shots and self.optimizer != "adam":
+            raise InputError(f"{self.optimizer} shifts no angles. Leave shift_shots out.")
+        if (rate := self.learning_rate) is not None:
+            number = isinstance(rate, Real) and not isinstance(rate, bool)
+            if not (number and isfinite(rate) and 0 < rate <= 10):
+                raise InputError(f"learning_rate must be above 0 and at most 10, not {rate!r}.")
+            object.__setattr__(self, "learning_rate", float(rate))

@@ -1,0 +1,177 @@
+"""What training will measure, by arithmetic. The price and the training both take it from here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.devices.plan import Demand, Plan, Round
+from braket_evqkan.devices.profile import Profile
+from braket_evqkan.errors import InputError, require_count
+from braket_evqkan.network import Network
+from braket_evqkan.runs import planning
+from braket_evqkan.runs.circuit_meter import Bench
+from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
+from braket_evqkan.runs.sampler import Request
+from braket_evqkan.runs.schedule import Schedule, Setting, make_schedule
+from braket_evqkan.training.device.options import TuneOptions
+from braket_evqkan.training.device.shift_rule import count_shifts
+from braket_evqkan.training.paper_method import PAPER_TRIALS
+
+# The default steps from a trained model, and from scratch.
+STEPS = {"adam": (30, 150), "spsa": (200, 1000), "cobyla": (PAPER_TRIALS, PAPER_TRIALS)}
+BATCH_SIZES = {"adam": 16, "spsa": 16, "cobyla": 64}
+SHIFT_SHARE = 8
+CHECK_ROWS = 64
+# The check's rows are kept out of training when a quarter of the table is at least this many.
+MIN_HELD_OUT = 5
+# What one step may hold in memory, in numbers.
+MAX_STEP_NUMBERS = 2**26
+UNSUPPORTED = {
+    "precision": "Give shots: a row's error bar changes as the model does.",
+    "extrapolation": "Training adapts the model to the noise that extrapolation would remove.",
+    "reference_rows": "Training adapts the model to the noise that they would remove.",
+    "sample": "For a pilot, take fewer steps.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """A training with every default filled in. `held_out` says that it never sees the check."""
+
+    bench: Bench
+    schedule: Schedule
+    optimizer: str
+    warm_start: bool
+    steps: int
+    batch_size: int
+    shots: int
+    shift_shots: int
+    check_rows: int
+    held_out: bool
+
+    def calibration(self) -> list[Request]:
+        """The readout calibration, which is measured once, with the first round."""
+        rows = self.steps * self.batch_size
+        return self.bench.calibration(self.schedule.shapes, _alike(self.shots, rows))
+
+    def plan(self) -> Plan:
+        """List every round, checking each kind of circuit against the device."""
+        points = 2 if self.optimizer == "spsa" else 1
+        step = self._rounds(points * self.batch_size, "training", self.shift_shots)
+        first = (*self.bench.calibration_demands(self.calibration()), *step[0])
+        rounds = [Round(first), Round(step[0], self.steps - 1)]
+        rounds += [Round(demands, self.steps) for demands in step[1:]]
+        if self.check_rows:
+            rounds += map(Round, self._rounds(2 * self.check_rows, "check"))
+        upper_bound = len(step) > 1 or self.optimizer == "cobyla"
+        needed = tuple(round_ for round_ in rounds if round_.repeats)
+        return Plan(self.bench.profile, needed, upper_bound, self.notes())
+
+    def notes(self) -> tuple[str, ...]:
+        shifts = f" and {self.shift_shots:,} for each shift" if self.shift_shots else ""
+        check = f", then a check on {self.check_rows:,} rows" if self.check_rows else ""
+        summary = (
+            f"Training with {self.optimizer}: {self.steps:,} steps of {self.batch_size:,} rows at "
+            f"{self.shots:,} shots{shifts}{check}."
+        )
+        bench = self.bench
+        return summary, *planning.schedule_notes(self.schedule, bench.options, bench.profile)
+
+    def _rounds(self, rows: int, purpose: str, shift_shots: int = 0) -> list[tuple[Demand, ...]]:
+        def demands(setting: Setting) -> list[Demand]:
+            found = self.bench.demands(setting.shape, _alike(self.shots, rows), purpose)
+            if shift_shots:
+                shifted = _alike(shift_shots, rows * count_shifts(setting.shape))
+                found += self.bench.demands(setting.shape, shifted, purpose)
+            return found
+
+        return [
+            tuple(demand for settings in layer for each in settings for demand in demands(each))
+            for layer in zip_longest(*self.schedule.networks, fillvalue=())
+        ]
+
+
+def chart_course(
+    networks: Sequence[Network],
+    rows: int,
+    tuning: TuneOptions,
+    options: RunOptions,
+    profile: Profile,
+    *,
+    warm_start: bool,
+) -> Course:
+    """Decide the steps, rows and shots of training on a table of `rows` rows."""
+    rows = require_count("The number of rows", rows, 2, planning.MAX_ROWS)
+    for name, advice in UNSUPPORTED.items():
+        if getattr(options, name):
+            raise InputError(f"Training does not take {name}. {advice}")
+    optimizer, shots = tuning.optimizer, options.shots or DEFAULT_SHOTS
+    wanted = CHECK_ROWS * warm_start if tuning.check_rows is None else tuning.check_rows
+    held_out = bool(wanted) and rows // 4 >= MIN_HELD_OUT
+    check_rows = min(wanted, rows // 4 if held_out else rows)
+    course = Course(
+        Bench(profile, options),
+        make_schedule(networks, _alike(shots, 1), options, profile),
+        optimizer,
+        warm_start,
+        tuning.steps or STEPS[optimizer][not warm_start],
+        min(tuning.batch_size or BATCH_SIZES[optimizer], rows - check_rows * held_out),
+        shots,
+        (tuning.shift_shots or -(-shots // SHIFT_SHARE)) if optimizer == "adam" else 0,
+        check_rows,
+        held_out,
+    )
+    _require_room(course)
+    return course
+
+
+def plan_paper_protocol(
+    options: RunOptions,
+    profile: Profile,
+    *,
+    n_qubits: int = 3,
+    n_layers: int = 3,
+    n_features: int = 4,
+    trials: int = PAPER_TRIALS,
+    train_rows: int = 10,
+    test_rows: int = 50,
+    attempts: int = 10,
+) -> Plan:
+    """Plan the paper's experiment: in each attempt, COBYLA from scratch and one run of the test."""
+    require_count("attempts", attempts, 1, 1_000_000)
+    networks = planning.sized_networks(n_qubits, n_layers, "paper", n_features, 1)
+    tuning = TuneOptions("cobyla", steps=trials, batch_size=train_rows)
+    training = chart_course(networks, train_rows, tuning, options, profile, warm_start=False).plan()
+    sizes = {"n_qubits": n_qubits, "n_layers": n_layers, "n_features": n_features}
+    test = planning.plan_sizes(test_rows, options, profile, preset="paper", **sizes)
+    rounds = (replace(r, repeats=r.repeats * attempts) for r in training.rounds + test.rounds)
+    summary = f"The paper's protocol: {attempts:,} trainings, each tested on {test_rows:,} rows."
+    return replace(training, rounds=tuple(rounds), notes=(summary, *training.notes))
+
+
+def _require_room(course: Course) -> None:
+    def numbers(rows: int, shifted: bool) -> int:
+        return rows * sum(
+            (1 + shifted * count_shifts(shape)) * (shape.n_layers + 4) * shape.n_indices**2
+            for shape in course.schedule.shapes
+        )
+
+    for name, needed in [
+        ("batch_size", numbers(course.batch_size, bool(course.shift_shots))),
+        ("check_rows", numbers(course.check_rows, False)),
+    ]:
+        if needed > MAX_STEP_NUMBERS:
+            rows = getattr(course, name)
+            most = rows * MAX_STEP_NUMBERS // needed
+            advice = f"Set {name} to {most:,} or less" if most else "Use fewer layers or qubits"
+            raise InputError(
+                f"Measuring {rows:,} rows at once would take too much memory for this network. "
+                f"{advice}{', or use spsa' if course.shift_shots else ''}."
+            )
+
+
+def _alike(shots: int, rows: int) -> Array:
+    return np.broadcast_to(np.int64(shots), rows)
