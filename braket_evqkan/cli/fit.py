@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from pathlib import Path
 from typing import Any
 
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
@@ -54,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     require_count("--seed", args.seed, 0, 2**32 - 1)
     check_output(args.output, [source_file(args.data), source_file(args.test)])
-    if args.data == args.test:
+    if args.test and Path(args.data).resolve() == Path(args.test).resolve():
         raise InputError("--test names the training table, so no row would be held out.")
     from braket_evqkan.estimators import holdout
     from braket_evqkan.tables import Schema

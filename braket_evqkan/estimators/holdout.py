@@ -3,7 +3,7 @@
 import logging
 import math
 import warnings
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ HELD_OUT_SHARE = 0.2
 MIN_ROWS = 10
 SHOTS = 1000
 
-Targets = pd.Series | pd.DataFrame
+Targets: TypeAlias = pd.Series | pd.DataFrame
 
 
 def split_rows(n_rows: int, seed: int, groups: pd.Series | None = None) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 from sklearn.base import is_classifier
 
 from braket_evqkan.arrays import Array
@@ -56,7 +57,9 @@ def plot_boundary(
     caption = "" if actual is None else "Dots have the colour of their actual value. "
     if len(known) > 2:
         caption += "The other columns are held at\ntheir typical training values"
-        caption += "." if X is None else ", so a dot's own prediction can differ from its ground."
+        caption += (
+            "." if X is None else ", so a dot's own prediction can differ from its background."
+        )
     figure, [grid] = panels(title, caption, 1 if classifying else len(responses), size=(5.5, 4.6))
     for position, axes in zip(responses, grid, strict=False):
         along = list(zip((axes.xaxis, axes.yaxis), (column.kind for column in pair), strict=True))
@@ -89,6 +92,7 @@ def _draw_contours(
     axes: Axes, plane: list[Array], values: Array, name: str, actual: Array | None
 ) -> Any:
     """Fill the contours, and return the dots' colours on the same scale."""
-    filled = axes.contourf(*plane, values, 20)
+    shown = values if actual is None else np.append(values, actual)
+    filled = axes.contourf(*plane, values, MaxNLocator(20).tick_values(shown.min(), shown.max()))
     axes.figure.colorbar(filled, ax=axes, label=literal(name))
     return "0.3" if actual is None else filled.to_rgba(actual)

@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
@@ -51,8 +52,9 @@ def panels(
 
 
 def in_units(axis: Any, kind: str, values: Array) -> Array:
-    """A feature's values as they are drawn along `axis`, which is set up for dates if need be."""
+    """A feature's values as they are drawn along `axis`, whose ticks are set to suit them."""
     if kind != "date":
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=3))
         return values
     axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=6))
     axis.set_major_formatter(ConciseDateFormatter(locator))

@@ -20,6 +20,7 @@ POINTS = 81
 USUAL_PANELS = 12
 MAX_PANELS = 40
 RUG_ROWS = 300
+FEW_VALUES = 12
 
 
 def plot_effects(
@@ -53,13 +54,18 @@ def plot_effects(
     blocks = [list(responses)] if classifying else [[position] for position in responses]
     figure, grids = panels(title, caption, len(shown), blocks=len(blocks))
     for panel, column in enumerate(shown):
-        grid = probe.grid(column, POINTS)
+        grid, seen = probe.grid(column, POINTS), np.empty(0)
+        if probe.data is not None and not column.categories:
+            seen = probe.data[:, column.first_feature]
+            # Between a few recurring values, the curve rests on no data.
+            if 1 < len(levels := np.unique(seen)) <= min(FEW_VALUES, len(seen) / 5):
+                grid = levels
         curves = probe.respond(probe.x, {column: grid})
         for block, axes in zip(blocks, (grid_axes[panel] for grid_axes in grids), strict=True):
             _draw_effect(axes, column, grid, curves[:, :, block])
-            if probe.data is not None and not column.categories:
-                seen = probe.data[evenly(len(probe.data), RUG_ROWS), column.first_feature]
-                _draw_rug(axes, in_units(axes.xaxis, column.kind, seen))
+            if len(seen):
+                rug = seen[evenly(len(seen), RUG_ROWS)]
+                _draw_rug(axes, in_units(axes.xaxis, column.kind, rug))
     for block, block_axes in zip(blocks, grids, strict=True):
         _share_scale(block_axes, "probability" if classifying else responses[block[0]])
         if classifying:
@@ -110,6 +116,7 @@ def _draw_effect(axes: Axes, column: Column, grid: Array, curves: Array) -> None
     centred = curves - curves.mean(axis=0) + mean.mean(axis=0)
     low, high = np.quantile(centred, [0.1, 0.9], axis=1)
     along, count = in_units(axes.xaxis, column.kind, grid), mean.shape[1]
+    shade = 0.2 / count
     for own in range(count):
         colour = f"C{own}"
         if column.categories or len(grid) == 1:
@@ -117,8 +124,8 @@ def _draw_effect(axes: Axes, column: Column, grid: Array, curves: Array) -> None
             axes.vlines(at, low[:, own], high[:, own], colour, linewidth=6, alpha=0.25)
             axes.plot(at, mean[:, own], "o", color=colour, markersize=4)
         else:
-            axes.fill_between(along, low[:, own], high[:, own], color=colour, alpha=0.15, lw=0)
-            axes.plot(along, mean[:, own], color=colour)
+            axes.fill_between(along, low[:, own], high[:, own], color=colour, alpha=shade, lw=0)
+            axes.plot(along, mean[:, own], ".-" if len(grid) <= FEW_VALUES else "-", color=colour)
     if column.categories:
         name_ticks(axes, column.categories)
     axes.set_xlabel(literal(column.name))
@@ -138,7 +145,7 @@ def _share_scale(grid: list[Axes], label: str) -> None:
             axes.sharey(grid[0])
         axes.grid(alpha=0.25)
         if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-            axes.set_ylabel(literal(label, 30))
+            axes.set_ylabel(literal(label, 30), fontsize=10 if len(label) < 20 else 8)
         else:
             axes.tick_params(labelleft=False)
     grid[0].set_ylim(limits.min(), limits.max())

@@ -60,9 +60,10 @@ def plot_predictions(
     title += some_of(len(responses), total, "classes" if classifying else "targets")
     caption = "Exact predictions."
     if run.shots.any():
+        where = "simulated" if run.device == "exact" else f"on {literal(run.device)}"
         caption = (
-            f"{np.median(run.shots):,.0f} shots a row on {literal(run.device)}. Bars are 95% "
-            "intervals of the shot noise\nalone: they leave out the model's own error."
+            f"{np.median(run.shots):,.0f} shots a row, {where}. Bars are 95% intervals of the\n"
+            "shot noise alone: they leave out the model's own error."
         )
     figure, [grid] = panels(title, caption, 2 if classifying else len(responses), size=(5, 4.6))
     if classifying:
