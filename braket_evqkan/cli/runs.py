@@ -111,4 +111,4 @@ def _analyse(args: argparse.Namespace) -> None:
     result = analyse_record(record)
     for remark in result.notes:
         note(remark)
-    write_table(result.comparison().reset_index(names="row"), args.output)
+    write_table(result.comparison(), args.output)

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from braket_evqkan.cost.estimate import CostEstimate
 from braket_evqkan.cost.ledger import Ledger
-from braket_evqkan.cost.money import ZERO, dollars, whole_cents
+from braket_evqkan.cost.money import ZERO, dollars, exactly, whole_cents
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.run_log import RunLog
 from braket_evqkan.errors import EVQKANError
@@ -46,9 +46,9 @@ class Cap:
                 before = f", with the {dollars(spent)} that it has spent," if spent else ""
                 raise CapError(
                     f"This run{before} comes to {dollars(needed)}, above its cap of "
-                    f"${self.payment.max_cost:,f}. Nothing {'more ' if spent else ''}was sent.\n"
-                    f"{self.estimate}\nRaise --max-cost (in Python, max_cost), ask for fewer "
-                    "shots, or try a few rows with --sample."
+                    f"{exactly(self.payment.max_cost)}. Nothing was sent.\n{self.estimate}\n"
+                    "Raise --max-cost (in Python, max_cost), ask for fewer shots, or try a few "
+                    "rows with --sample."
                 )
             self._require_budget(needed - spent, promised_apart_from=run)
         return needed
@@ -59,11 +59,11 @@ class Cap:
         with self.ledger.lock() if self._budget is not None else nullcontext():
             if run.spent + amount > self.payment.max_cost:
                 enough = whole_cents(max(self._needed(run), run.spent + amount))
+                why = " Tasks that failed count in full." if run.places("FAILED") else ""
                 raise CapError(
-                    f"Going on would take the run from {dollars(run.spent)} to "
-                    f"{dollars(run.spent + amount)}, above its cap of "
-                    f"${self.payment.max_cost:,f}. Tasks that failed count in full. To finish, "
-                    f"raise --max-cost (in Python, max_cost) to {enough:.2f} or more."
+                    f"Going on would take the run to {dollars(run.spent + amount)}, above its cap "
+                    f"of {exactly(self.payment.max_cost)}.{why} To go on, raise --max-cost "
+                    f"(in Python, max_cost) to {enough:.2f} or more."
                 )
             self._require_budget(amount, promised_apart_from=run)
             yield
@@ -104,7 +104,7 @@ class Cap:
         if spent + promised + amount > budget:
             others = f" and running ones need {dollars(promised)} more" if promised else ""
             raise CapError(
-                f"Another {dollars(amount)} would pass the budget of {dollars(budget)}: the runs "
+                f"Another {dollars(amount)} would pass the budget of {exactly(budget)}: the runs "
                 f"in {self.ledger.home} have spent {dollars(spent)}{others}. Raise --budget, or "
                 "the stored one with `evqkan spend --set-budget`."
             )

@@ -20,6 +20,8 @@ from braket_evqkan.devices.packing import Packing, TaskGroup
 from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import UNLIMITED, Profile
 
+MAX_JOB_MINUTES = 5 * 24 * 60
+
 # Assumptions, not measurements: AWS publishes no formula for either time.
 SIMULATOR_SECONDS_PER_AMPLITUDE = Decimal("1e-9")
 JOB_START_SECONDS = 300
@@ -72,6 +74,10 @@ class CostEstimate:
         return {"total": f"{self.total:f}", **asdict(self, dict_factory=plain)}
 
     def __str__(self) -> str:
+        return "\n".join([self.headline, *self.notes])
+
+    @property
+    def headline(self) -> str:
         fees = {
             "task fees": self.task_fees,
             "shot fees": self.shot_fees,
@@ -80,11 +86,10 @@ class CostEstimate:
         }
         parts = "".join(f", {name} {dollars(fee)}" for name, fee in fees.items() if fee)
         bound = "at most " if self.upper_bound else ""
-        head = (
+        return (
             f"Estimate for {self.device}: {bound}{dollars(self.total)} "
             f"(tasks {self.tasks:,}, shots {self.shots:,}{parts}; prices of {self.prices_date})."
         )
-        return "\n".join([head, *self.notes])
 
 
 def device_price(profile: Profile, payment: Payment, advertised: Decimal = ZERO) -> Price:
@@ -155,6 +160,8 @@ def price_plan(
         job_minutes = ceil((JOB_START_SECONDS + tasks * JOB_SECONDS_PER_TASK + shot_seconds) / 60)
         notes.append("The job's minutes are a guess that leaves out any wait for the device.")
     minutes = job_minutes or 0
+    if minutes > MAX_JOB_MINUTES:
+        notes.append("A job lasts five days at most, so this one would have to be resumed.")
     return CostEstimate(
         device=profile.name,
         tasks=tasks,
@@ -177,8 +184,6 @@ def price_plan(
 
 def _notes(plan: Plan, payment: Payment) -> list[str]:
     notes = []
-    if plan.upper_bound:
-        notes.append("This is an upper bound: results can make later rounds smaller.")
     if plan.profile.kind == "simulator":
         notes.append(
             "A simulator bills by time, at least 3 seconds a task, so its figure is a forecast."

@@ -39,3 +39,12 @@ def dollars(amount: Decimal) -> str:
     '$8,030.01'
     """
     return f"${whole_cents(amount):,.2f}"
+
+
+def exactly(amount: Decimal) -> str:
+    """Show a limit or a rate, which rounding would misstate.
+
+    >>> exactly(Decimal(5)), exactly(Decimal("0.00042500"))
+    ('$5.00', '$0.000425')
+    """
+    return dollars(amount) if amount == whole_cents(amount) else f"${amount.normalize():,f}"

@@ -10,6 +10,7 @@ from braket_evqkan.errors import InputError
 PRICES_DATE = "2026-05"
 QPU_TASK_FEE = Decimal("0.30")
 SIMULATOR_MINIMUM_SECONDS = Decimal(3)
+DEFAULT_INSTANCE = "ml.m5.large"
 
 # By the last two parts of the device's ARN: dollars a shot, and dollars a reserved hour.
 _QPUS = {

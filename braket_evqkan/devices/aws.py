@@ -22,7 +22,7 @@ from braket.ir.openqasm import Program, ProgramSet
 
 from braket_evqkan.devices.aws_errors import plain_errors
 from braket_evqkan.devices.aws_results import read_outcome
-from braket_evqkan.devices.executor import DeviceError, Outcome, Task
+from braket_evqkan.devices.executor import DeviceError, Outcome, RejectedError, Task
 
 _CLOCK_ERROR = timedelta(days=1)
 
@@ -41,7 +41,7 @@ class AwsExecutor:
     s3_folder: str | None = None
 
     def submit(self, task: Task, token: str) -> str:
-        bucket, prefix = self.destination
+        bucket, prefix = self._destination
         programs = [Program(source=source, inputs={}) for source in task.sources]
         request: dict[str, Any] = {
             "clientToken": token,
@@ -94,7 +94,7 @@ class AwsExecutor:
         return found
 
     @cached_property
-    def destination(self) -> tuple[str, str]:
+    def _destination(self) -> tuple[str, str]:
         """The bucket and folder for results. The default bucket is created if need be."""
         if uri := self.s3_folder or os.environ.get("AMZN_BRAKET_TASK_RESULTS_S3_URI"):
             bucket, _, folder = uri.removeprefix("s3://").partition("/")
@@ -103,7 +103,7 @@ class AwsExecutor:
             with plain_errors("create Braket's default bucket"):
                 return self.session.default_bucket(), "tasks"
         except ValueError as error:
-            raise DeviceError(
+            raise RejectedError(
                 "Another account owns the name of your default bucket. Pass --s3-folder."
             ) from error
 

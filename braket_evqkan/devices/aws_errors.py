@@ -73,7 +73,7 @@ def _explain(action: str, error: exceptions.ClientError) -> DeviceError:
     if "spending limit" in words.lower():
         fix = _SPENDING_LIMIT
     elif code in _PASSING or reply.get("HTTPStatusCode", 0) >= 500:
-        return UnavailableError(f"AWS could not {action} for now ({code}: {words}). Try later.")
+        return UnavailableError(f"AWS could not {action} for now ({code}: {words}).")
     else:
         fix = _FIXES.get(code, "")
     message = f"AWS refused to {action} ({code}: {words}). {fix}".rstrip()

@@ -40,7 +40,7 @@ class Dispatcher:
         # Tasks that this process has seen queued. The others ended before the user asked to
         # resume, which is the user's consent to send them again.
         self._watched: set[str] = set()
-        self._last_answer = self._last_result = 0.0
+        self._last_answer = self._last_result = self._quiet_until = 0.0
 
     def complete(self, parts: Parts) -> None:
         """Return when `parts` has the counts of every circuit."""
@@ -77,7 +77,9 @@ class Dispatcher:
         except UnavailableError as error:
             if time.monotonic() - self._last_answer > min(OUTAGE_SECONDS, self._timeout):
                 raise
-            log.debug("%s", error)
+            if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + OUTAGE_SECONDS
+                log.warning("%s Trying again.", error)
 
     def _send_more(self) -> None:
         while part := self._next():

@@ -11,11 +11,9 @@ from braket_evqkan.cost.delivery import close_on_delivery
 from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.cost.money import ZERO, dollars
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.cost.run_log import OPEN_STATES, RunLog
 from braket_evqkan.devices.packing import Packing
 from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.errors import EVQKANError
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.runs.dispatch import Dispatcher
 from braket_evqkan.runs.dispatch_parts import Parts
@@ -86,47 +84,8 @@ def open_paid_run(
     with ExitStack() as closing:
         paid = PaidRun(*begin(offline, payment, identity, make_plan, closing))
         run = paid.log
-        was_finished = run.facts.get("phase") == "finished"
-        if not was_finished:
-            closing.enter_context(_finishing(run))
         yield paid
-        if not was_finished:
+        if run.facts["phase"] != "finished":
             run.write(phase="delivering", needed=ZERO)
         log.info("Run %s cost %s. Its files are in %s.", run.id, dollars(run.spent), run.folder)
         close_on_delivery(closing)
-
-
-@contextmanager
-def _finishing(run: RunLog) -> Iterator[None]:
-    """Mark the run finished, or tell whoever is stopped by an error where it stands."""
-    try:
-        yield
-    except KeyboardInterrupt as interruption:
-        said = str(interruption) or "Interrupted."
-        raise KeyboardInterrupt(f"{said}\n{_standing(run)}") from None
-    except EVQKANError as error:
-        error.args = (f"{error}\n{_standing(run)}",)
-        raise
-    except Exception:
-        log.warning("%s", _standing(run))
-        raise
-    run.write(phase="finished")
-
-
-def _standing(run: RunLog) -> str:
-    if not (sent := run.refresh().sent):
-        return f"Run {run.id} has created no task and spent nothing on any."
-    queued = [run.tasks[place] for place in run.places(*OPEN_STATES)]
-    lines = [
-        f"Run {run.id} is unfinished: {len(sent) - len(queued)} of its tasks have ended, and "
-        f"{dollars(run.spent)} counts against its cap.",
-        f"To resume it without paying twice, run the same command again (or add --resume {run.id}; "
-        f'in Python, resume="{run.id}").',
-    ]
-    if queued:
-        cost = dollars(sum((task.cost for task in queued), ZERO))
-        lines.append(
-            f"{len(queued)} more, worth {cost}, are still queued on AWS and will be billed. "
-            f"To cancel them: evqkan runs cancel {run.id}"
-        )
-    return "\n".join(lines)

@@ -25,6 +25,7 @@ from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.runs.dispatch import Dispatcher
+from braket_evqkan.runs.paid_claim import holding, require_no_twin, run_to_continue
 from braket_evqkan.runs.paid_terms import apply_terms
 
 log = logging.getLogger(__name__)
@@ -37,129 +38,75 @@ def begin(
     make_plan: Callable[[Profile], Plan],
     closing: ExitStack,
 ) -> tuple[Plan, Dispatcher]:
-    """Plan the run and admit it under the cap. `closing` holds its lock."""
+    """Plan the run and admit it under the cap. `closing` holds it from then on."""
     ledger, arn = Ledger(payment.ledger), str(offline.arn)
     work = {"identity": identity, "device_arn": arn, "debias": payment.debias}
-    device_price(offline, payment)  # An unknown price is refused before AWS is asked anything.
-    run = _claim(ledger, payment, work, closing)
-    resumed = run is not None
-    session = _session_of(run) if run else open_session(arn)
+    # What can be refused offline is: an unknown price, and too low a cap on a known device.
+    device_price(offline, payment)
+    if earlier := run_to_continue(ledger, payment, work):
+        closing.enter_context(holding(earlier, payment))
+    elif offline.document:
+        Cap(ledger, payment, price_plan(make_plan(offline), payment)).admit()
+
+    session = _session_of(earlier) if earlier else open_session(arn)
     live = describe_device(session, arn)
-    if not run:
+    if not earlier:
         live.require_available()
-    document = run.capabilities if run else live.document
-    plan = make_plan(
-        apply_terms(Profile.from_capabilities(document, arn=arn, name=offline.name), payment)
-    )
-    price = _live_price(offline, payment, live)
-    packing = Packing(**run.header["packing"]) if run else packing_for(plan.profile, price)
+    document = earlier.capabilities if earlier else live.document
+    profile = apply_terms(Profile.from_capabilities(document, arn=arn, name=offline.name), payment)
+    plan, price = make_plan(profile), _live_price(offline, payment, live)
+    packing = Packing(**earlier.header["packing"]) if earlier else packing_for(profile, price)
     cap = Cap(ledger, payment, price_plan(plan, payment, price=price, packing=packing))
-    run_id = run.id if run else payment.run_id or new_run_id()
-    executor = AwsExecutor(
-        session,
-        arn,
-        run_id,
-        start_of(run_id),
-        payment.tags,
-        payment.debias,
-        payment.reservation_arn,
-        payment.s3_folder,
-    )
-    if not run:
-        cap.admit()
-        header = {
-            **work,
-            "device": offline.name,
-            "account": account_of(session),
-            "region": session.region,
-            "packing": asdict(packing),
-            "release": __version__,
-        }
-        executor.destination  # noqa: B018 - a bucket that cannot be made should leave no run.
+
+    if earlier:
+        run = earlier
+    else:
+        where = {"device": offline.name, "account": account_of(session), "region": session.region}
+        header = work | where | {"packing": asdict(packing), "release": __version__}
         with ledger.lock():
-            _require_no_twin(ledger, payment, work)
+            require_no_twin(ledger, payment, work)
             cap.admit()
-            run = ledger.create(run_id, header, document)
-            closing.enter_context(run.lock())
-    books = Bookkeeper(executor, run, price)
-    if resumed or payment.run_id:
+            run = ledger.create(payment.run_id or new_run_id(), header, document)
+            closing.enter_context(holding(run, payment))
+    books = Bookkeeper(_executor(session, run, payment), run, price)
+    if earlier or payment.run_id:
         books.recover()
     with ledger.lock():
-        needed = cap.admit(run)
-        phase = "finished" if run.facts.get("phase") == "finished" else "running"
-        run.write(phase=phase, needed=needed, max_cost=payment.max_cost, price=asdict(price))
-    if resumed:
-        began = f"{start_of(run.id):%Y-%m-%d %H:%M} UTC"
+        run.write(needed=cap.admit(run), max_cost=payment.max_cost, price=asdict(price))
+    if earlier:
         log.info(
-            "Resuming run %s of %s, which has spent %s. For an independent run, pass --new-run.",
-            *(run.id, began, dollars(run.spent)),
+            "Resuming run %s of %s UTC, which has spent %s. --new-run starts an independent one.",
+            *(run.id, f"{start_of(run.id):%Y-%m-%d %H:%M}", dollars(run.spent)),
         )
     else:
-        log.info("Starting run %s. %s", run.id, cap.estimate)
-    return plan, Dispatcher(books, cap, plan.profile)
+        log.info("Starting run %s. %s", run.id, cap.estimate.headline)
+    return plan, Dispatcher(books, cap, profile)
 
 
 def cancel_run(run: RunLog) -> None:
     """Cancel the run's queued tasks. It keeps its counts, and can still be resumed."""
+    if "job" in run.header:
+        raise InputError(f"Run {run.id} is a job: use `evqkan job cancel {run.header['job']}`.")
     if run.in_use:
         raise BusyError(
             f"Run {run.id} is in use by a process that would send more tasks. Stop that one first."
         )
     with run.lock():
         price = {rate: Decimal(usd) for rate, usd in run.refresh().facts.get("price", {}).items()}
-        executor = AwsExecutor(_session_of(run), run.header["device_arn"], run.id, start_of(run.id))
-        Bookkeeper(executor, run, Price(**price)).cancel()
+        Bookkeeper(_executor(_session_of(run), run, Payment()), run, Price(**price)).cancel()
 
 
-def _claim(ledger: Ledger, payment: Payment, work: dict, closing: ExitStack) -> RunLog | None:
-    """Lock and return the run that this work continues, if there is one."""
-    if isinstance(payment.resume, str):
-        run = ledger.run(payment.resume)
-    elif payment.run_id:
-        if not ledger.has(payment.run_id):
-            return None
-        run = ledger.run(payment.run_id)
-    else:
-        unfinished = _unfinished(ledger, work)
-        if unfinished and not payment.resume:
-            log.warning(
-                "Paying anew, although run %s of this work is unfinished.", unfinished[0].id
-            )
-        if not unfinished or not payment.resume:
-            return None
-        run = min(unfinished, key=lambda run: run.in_use)
-    if not work.items() <= run.header.items():
-        raise InputError(
-            f"Run {run.id} was begun with another model, other rows or other options, so its "
-            "shots do not fit this work. Repeat its command exactly, or leave out --resume."
-        )
-    was_finished = run.facts.get("phase") == "finished"
-    closing.enter_context(run.lock())
-    if not was_finished and run.refresh().facts.get("phase") == "finished":
-        raise BusyError(f"Another process has just finished run {run.id}, which is the same work.")
-    return run
-
-
-def _unfinished(ledger: Ledger, work: dict) -> list[RunLog]:
-    """A dead run that sent nothing is left out: it would only bring an old calibration."""
-    return [
-        run
-        for run in ledger.runs(work["identity"])
-        if work.items() <= run.header.items()
-        and (run.status == "running" or (run.status == "unfinished" and run.sent))
-    ]
-
-
-def _require_no_twin(ledger: Ledger, payment: Payment, work: dict) -> None:
-    if payment.run_id:
-        twins = [payment.run_id] if ledger.has(payment.run_id) else []
-    else:
-        twins = [run.id for run in _unfinished(ledger, work)] if payment.resume else []
-    if twins:
-        raise BusyError(
-            f"Another process has just begun the same work as run {twins[0]}. To pay for an "
-            "independent run as well, pass --new-run (in Python, resume=False)."
-        )
+def _executor(session: AwsSession, run: RunLog, payment: Payment) -> AwsExecutor:
+    return AwsExecutor(
+        session,
+        run.header["device_arn"],
+        run.id,
+        start_of(run.id),
+        tags=payment.tags,
+        debias=payment.debias,
+        reservation_arn=payment.reservation_arn,
+        s3_folder=payment.s3_folder,
+    )
 
 
 def _session_of(run: RunLog) -> AwsSession:

@@ -1,0 +1,111 @@
+"""Price a run on IonQ, Rigetti, SV1 and DM1 side by side, offline and without credentials."""
+
+import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
+from braket_evqkan.cli.payment_options import add_price_options, payment_keywords
+from braket_evqkan.cli.run_options import add_measurement_options, measurement_keywords
+from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, read_rows
+from braket_evqkan.errors import InputError
+
+if TYPE_CHECKING:
+    from braket_evqkan.cost.estimate import CostEstimate
+
+DEVICES = ("ionq", "rigetti", "sv1", "dm1")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="a model file, or give sizes")
+    parser.add_argument("data", metavar="DATA", nargs="?", help=DATA_HELP)
+    parser.add_argument("--rows", type=int, metavar="N", help="the number of rows, without DATA")
+    parser.add_argument(
+        "--device",
+        dest="devices",
+        action="append",
+        metavar="DEVICE",
+        help=f"a name or ARN (repeat for several; default: {', '.join(DEVICES)})",
+    )
+    add_json_option(parser)
+    sizes = parser.add_argument_group("sizes, without MODEL")
+    for name, default in (("qubits", 3), ("layers", 1), ("features", 4), ("outputs", 1)):
+        sizes.add_argument(
+            f"--{name}", dest=f"n_{name}", type=int, metavar="N", help=f"default: {default}"
+        )
+    sizes.add_argument("--preset", choices=("default", "paper"))
+    sizes.add_argument(
+        "--acceptance", type=float, metavar="A", help="assumed for --precision (default: 0.6)"
+    )
+    job = parser.add_argument_group("as a Hybrid Job")
+    job.add_argument("--job", action="store_true", help="add the time of a job's instance")
+    job.add_argument("--instance", metavar="TYPE", help="default: ml.m5.large")
+    job.add_argument("--job-minutes", type=int, metavar="N", help="default: a guess")
+    add_measurement_options(parser)
+    add_price_options(parser)
+    add_table_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from braket_evqkan import load
+    from braket_evqkan.estimators.costing import SIZES, estimate_cost
+
+    if (args.data is None) == (args.rows is None):
+        raise InputError("Give either a model and its table, or a number of rows with --rows N.")
+    model = load(args.model) if args.model else None
+    rows = read_rows(args.data, args) if args.data else args.rows
+    given = {name: getattr(args, name) for name in (*SIZES, "job", "instance", "job_minutes")}
+    keywords = {name: value for name, value in given.items() if value is not None}
+    keywords |= measurement_keywords(args) | payment_keywords(args)
+
+    estimates, refusals = {}, {}
+    for device in args.devices or DEVICES:
+        try:
+            estimates[device] = estimate_cost(model, rows, device, **_terms(keywords, device, args))
+        except InputError as error:
+            refusals[device] = error
+    if refusals and (args.devices or not estimates):
+        raise next(iter(refusals.values()))
+    if args.json:
+        unpriced = {device: {"error": str(error)} for device, error in refusals.items()}
+        print_json({device: found.to_json() for device, found in estimates.items()} | unpriced)
+        return
+    print_table(["", *(name.split("/")[-1] for name in estimates)], _rows([*estimates.values()]))
+    _print_notes(estimates)
+    for device, refusal in refusals.items():
+        note(f"{device} cannot run this: {refusal}")
+
+
+def _terms(keywords: dict[str, Any], device: str, args: argparse.Namespace) -> dict[str, Any]:
+    """In the usual comparison, debiasing is asked of IonQ alone."""
+    return keywords if args.devices or device == "ionq" else keywords | {"debias": False}
+
+
+def _rows(estimates: "list[CostEstimate]") -> Iterator[list[str]]:
+    from braket_evqkan.cost.money import dollars
+
+    for name in ("tasks", "circuits", "shots"):
+        yield [name, *(f"{getattr(estimate, name):,}" for estimate in estimates)]
+        for purpose in ("calibration", "mitigation", "padding") if name != "tasks" else ():
+            parts = [getattr(estimate.purposes.get(purpose), name, 0) for estimate in estimates]
+            if any(parts):
+                yield [f"  for {purpose}", *(f"{part:,}" for part in parts)]
+    if any(estimate.instance_minutes for estimate in estimates):
+        yield ["instance minutes", *(f"{e.instance_minutes:,}" for e in estimates)]
+    for name in ("task_fees", "shot_fees", "simulator_fees", "instance_fees"):
+        if any(fees := [getattr(estimate, name) for estimate in estimates]):
+            yield [name.replace("_", " "), *map(dollars, fees)]
+    bound = any(estimate.upper_bound for estimate in estimates)
+    yield ["total, at most" if bound else "total", *(dollars(e.total) for e in estimates)]
+
+
+def _print_notes(estimates: "dict[str, CostEstimate]") -> None:
+    from braket_evqkan.cost.prices import PRICES_DATE
+
+    note(f"US dollars at the list prices of {PRICES_DATE}, unless replaced with --price.")
+    devices_of: dict[str, list[str]] = {}
+    for device, estimate in estimates.items():
+        for text in estimate.notes:
+            devices_of.setdefault(text, []).append(device)
+    for text, devices in devices_of.items():
+        note(text if len(devices) == len(estimates) else f"{', '.join(devices)}: {text}")

@@ -1,0 +1,81 @@
+import json
+from decimal import Decimal
+
+import pytest
+
+from braket_evqkan.cost.estimate import price_plan
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.devices.plan import Demand, Plan, Round
+from braket_evqkan.errors import InputError
+from braket_evqkan.runs.paid_terms import resolve_profile
+
+NEW_QPU = "arn:aws:braket:us-east-1::device/qpu/ionq/Tempo-1"
+RESERVATION = "arn:aws:braket:us-east-1:123456789012:reservation/1f"
+
+
+def estimate(device, *demands, repeats=1, job=None, **terms):
+    payment = Payment(**terms)
+    demands = demands or (Demand("prediction", 100, 1000, 30, 3),)
+    plan = Plan(resolve_profile(device, payment), (Round(demands, repeats),))
+    return price_plan(plan, payment, **job or {})
+
+
+@pytest.mark.parametrize(
+    ("device", "tasks", "total"),
+    [("rigetti", 1, "42.80"), ("ionq", 100, "8030"), ("sv1", 100, "0.375"), ("local", 0, "0")],
+)
+def test_a_hundred_circuits_of_a_thousand_shots(device, tasks, total):
+    found = estimate(device)
+    assert (found.tasks, found.shots, found.total) == (tasks, 100_000, Decimal(total))
+
+
+def test_a_billion_rounds_are_priced_by_arithmetic():
+    assert estimate("rigetti", repeats=10**9).total == Decimal("42.80") * 10**9
+
+
+def test_purposes_add_up_to_the_shot_fees():
+    found = estimate("rigetti", Demand("prediction", 8, 1000), Demand("calibration", 2, 900))
+    shots = {purpose: share.shots for purpose, share in found.purposes.items()}
+    assert shots == {"prediction": 8000, "calibration": 1800, "padding": 200}
+    assert sum(share.shot_fees for share in found.purposes.values()) == found.shot_fees
+    assert json.loads(json.dumps(found.to_json()))["total"] == "4.550000"
+
+
+def test_a_wide_density_matrix_takes_longer_than_the_minimum():
+    wide = Demand("prediction", 1, 100, gates=100, qubits=15)
+    assert estimate("sv1", wide).total == Decimal("0.00375")
+    assert estimate("dm1", wide).total == Decimal(100 * 4**15) / 10**9 * Decimal("0.075") / 60
+
+
+def test_one_devices_price_outranks_the_general_one():
+    prices = {"per_shot": 0.01, "ionq.per_shot": 0.05, "per_task": 0}
+    assert estimate("ionq", prices=prices).total == 5000
+    assert estimate("rigetti", prices=prices).total == 1000
+
+
+def test_an_unknown_device_needs_the_users_price():
+    with pytest.raises(InputError, match=r"No price is known for .*Tempo-1.*--price per_shot"):
+        estimate(NEW_QPU)
+    assert estimate(NEW_QPU, prices={"per_shot": 0.1}).total == 10_030
+
+
+def test_a_reservation_is_free_and_says_what_it_leaves_out():
+    found = estimate("ionq", reservation_arn=RESERVATION)
+    assert found.total == 0
+    assert "hourly fee of $7,000.00 lies outside" in str(found)
+    with pytest.raises(InputError, match="is not for rigetti"):
+        estimate("rigetti", reservation_arn=RESERVATION)
+
+
+def test_a_jobs_instance_is_part_of_the_total():
+    found = estimate("rigetti", job={"instance": "ml.m5.xlarge", "job_minutes": 90})
+    assert found.total == Decimal("42.80") + Decimal("0.345")
+    assert "minutes are a guess" in str(estimate("rigetti", job={"instance": "ml.m5.large"}))
+    with pytest.raises(InputError, match=r"instance ml\.p4d.*instance_per_hour"):
+        estimate("rigetti", job={"instance": "ml.p4d.24xlarge"})
+
+
+@pytest.mark.parametrize("device", ["rigetti", "sv1", "emulator:ionq"])
+def test_only_ionq_debiases(device):
+    with pytest.raises(InputError, match="Only IonQ's QPUs"):
+        estimate(device, debias=True)

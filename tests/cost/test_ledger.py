@@ -1,0 +1,117 @@
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+
+from braket_evqkan.cost.cap import Cap, CapError
+from braket_evqkan.cost.estimate import price_plan
+from braket_evqkan.cost.journal import BusyError, Journal
+from braket_evqkan.cost.ledger import Ledger, new_run_id
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.devices.plan import Demand, Plan, Round
+from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.errors import InputError
+
+
+def new_run():
+    return Ledger().create(new_run_id(), {"device": "ionq"})
+
+
+def cap_for(circuits, **terms):
+    """A cap on work that costs 8.30 a circuit."""
+    plan = Plan(find_profile("ionq"), (Round((Demand("prediction", circuits, 100),)),))
+    return Cap(Ledger(), Payment(max_cost=1000, **terms), price_plan(plan))
+
+
+def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path):
+    whole = b'{"n":1}\n{"n":22}\n'
+    for size in range(len(whole) + 1):
+        path = tmp_path / str(size)
+        path.write_bytes(whole[:size])
+        journal = Journal(path)
+        lines = [line["n"] for _, line in journal.news()]
+        journal.append({"n": 3})
+        lines += [line["n"] for _, line in journal.news()]
+        assert lines == [*[1, 22][: whole[:size].count(b"}")], 3]
+        assert [line["n"] for _, line in Journal(path).news()] == lines
+
+
+def test_the_first_format_opens_and_unknown_fields_are_passed_over():
+    folder = Ledger().home / "runs" / "20260504-093000-1f2e3d4c"
+    folder.mkdir(parents=True)
+    (folder / "run.json").write_text(
+        '{"format": "braket-evqkan ledger run", "version": 1, "device": "ionq"}'
+    )
+    (folder / "tasks.jsonl").write_text(
+        '{"phase":"running","overhead":"0.12"}\n'
+        '{"task":"0-0","state":"SENDING","shots":100,"cost":"8.30","planned":"8.30"}\n'
+        '{"task":"0-0","state":"COMPLETED","arn":"a","colour":"red"}\n'
+        '{"task":"0-1","state":"SENDING","shots":100,"cost":"8.30","planned":"8.30"}\n'
+        '{"task":"0-2","state":"SENDING","shots":100,"cost":"8.30","planned":"8.30"}\n'
+        '{"task":"0-2","state":"REFUSED","cost":"0"}\n'
+    )
+    assert Ledger().run(folder.name).summary() == {
+        "run": folder.name,
+        "device": "ionq",
+        "status": "unfinished",
+        "tasks": 2,
+        "queued": 1,
+        "shots": 200,
+        "cost": Decimal("16.72"),
+        "unconfirmed": Decimal("8.30"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("run_id", "message"),
+    [("../other", "is not a run's id"), ("20260504-093000-1f2e3d4c", "There is no run")],
+)
+def test_a_wrong_id_is_named(run_id, message):
+    with pytest.raises(InputError, match=message):
+        Ledger().run(run_id)
+
+
+def test_a_run_has_one_holder():
+    run = new_run()
+    twin = Ledger().run(run.id)
+    with run.lock():
+        assert twin.status == "running"
+        with pytest.raises(BusyError, match="in use by another process"), twin.lock(seconds=0):
+            pass
+    assert twin.status == "unfinished"
+
+
+def test_the_lower_of_the_stored_and_the_given_budget_holds():
+    new_run().write(overhead=10)
+    Ledger().budget = 20
+    assert cap_for(1, budget=100).admit() == Decimal("8.30")
+    with pytest.raises(CapError, match=r"budget of \$20.00.*spent \$10.00"):
+        cap_for(2, budget=100).admit()
+    with pytest.raises(CapError, match=r"budget of \$15.00"):
+        cap_for(1, budget=15).admit()
+    Ledger().budget = None
+    assert cap_for(100).admit() == 830
+
+
+def test_what_a_running_run_still_needs_is_kept_for_it():
+    run = new_run()
+    with run.lock():
+        run.write(phase="running", needed=15)
+        with pytest.raises(CapError, match=r"running ones need \$15.00 more"):
+            cap_for(1, budget=20).admit()
+    assert cap_for(1, budget=20).admit() == Decimal("8.30")
+
+
+def test_runs_that_race_for_a_budget_do_not_pass_it():
+    def spend(run):
+        cap = cap_for(1, budget=25)
+        for number in range(25):
+            try:
+                with cap.spending(run, Decimal(1)):
+                    run.write(task=str(number), state="SENDING", cost=1)
+            except CapError:
+                return
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(spend, [new_run() for _ in range(4)]))
+    assert Ledger().spent == 25

@@ -1,0 +1,47 @@
+"""Small paid work whose right answer is plain: circuit k always reads the bits of k."""
+
+from collections import Counter
+
+import numpy as np
+
+from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.gates import Gate
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.devices.plan import Demand, Plan, Round
+from braket_evqkan.runs.paid import open_paid_run
+from braket_evqkan.runs.sampler import Request
+
+QUBITS = 8
+
+
+def numbered(profile, count, first, idle_gates):
+    """Where a device allows it, qubits are measured in another order than they are reported."""
+    measured = tuple(range(QUBITS))[:: 1 if profile.provider == "ionq" else -1]
+    numbers = np.arange(first, first + count)
+    gates = [Gate("ry", (q,), (np.pi * (numbers >> k & 1),)) for k, q in enumerate(measured[::-1])]
+    gates += [Gate("rz", (0,), (-1.2345678901234567e-05,))] * idle_gates
+    return CircuitBatch(tuple(gates), measured, count)
+
+
+def run_work(device, count=3, shots=100, *, rounds=1, first=0, idle_gates=0, identity="a", **terms):
+    """Run `rounds` rounds of `count` circuits, check every count, and return the `PaidRun`."""
+    shots = np.broadcast_to(shots, count)
+    gates = QUBITS + idle_gates
+
+    def make_plan(profile):
+        levels = Counter(np.maximum(shots, profile.min_shots).tolist())
+        demands = [Demand("prediction", n, level, gates, QUBITS) for level, n in levels.items()]
+        return Plan(profile, (Round(tuple(demands), rounds),))
+
+    payment = Payment(**{"max_cost": 10_000} | terms)
+    with open_paid_run(device, payment, identity, make_plan) as paid:
+        asked = np.maximum(shots, paid.profile.min_shots)
+        for start in range(first, first + rounds * count, count):
+            (counts,) = paid.sample(
+                [Request(numbered(paid.profile, count, start, idle_gates), asked)]
+            )
+            outcomes = [list(one) for one in counts.to_dicts()]
+            assert outcomes == [[f"{k:08b}"] for k in range(start, start + count)]
+            assert (counts.shots >= asked).all()
+    paid.shots = counts.shots.tolist()
+    return paid

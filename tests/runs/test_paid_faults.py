@@ -1,0 +1,205 @@
+"""Each fault ends with complete results, no finished circuit run twice, and the cap kept."""
+
+import re
+import shutil
+import time
+from decimal import Decimal
+
+import boto3
+import pytest
+
+from braket_evqkan.cost.cap import CapError
+from braket_evqkan.cost.ledger import Ledger, new_run_id
+from braket_evqkan.devices.executor import DeviceError, UnavailableError
+from braket_evqkan.runs import dispatch
+from tests.fake_aws.rules import AwsError
+from tests.fake_aws.service import Failure
+from tests.runs.paid_work import run_work
+
+THROTTLED = AwsError("ThrottlingException", "Rate exceeded", 429)
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    sleep = time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.005)))
+
+
+def assert_each_ran_once(aws, circuits, shots=100):
+    assert list(aws.shots_run.values()) == [shots] * circuits
+    assert Ledger().spent == aws.bill
+
+
+def stop_with_tasks_queued(aws, device="ionq", **work):
+    aws.hold = True
+    with pytest.raises(DeviceError, match="poll timeout") as stopped:
+        run_work(device, poll_timeout=0.01, **work)
+    return str(stopped.value)
+
+
+def test_a_failed_task_is_sent_again_and_counts_in_full(aws, caplog):
+    aws.failures += [None, Failure()]
+    paid = run_work("ionq", max_cost="33.20")
+    assert_each_ran_once(aws, 3)
+    assert (aws.bill, paid.log.unconfirmed) == (Decimal("33.20"), Decimal("8.30"))
+    assert "The device lost its calibration" in caplog.text
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("state", ["FAILED", "COMPLETED"])
+def test_only_the_failed_entries_of_a_set_are_sent_again(aws, nested, state):
+    aws.nested = nested
+    aws.failures += [Failure((1, 3, 4), state=state), Failure((1,))]
+    run_work("rigetti", 6)
+    assert [len(task.programs) for task in aws.tasks.values()] == [6, 3, 1]
+    assert_each_ran_once(aws, 6)
+
+
+def test_a_failed_set_with_no_result_file_is_sent_again(aws):
+    aws.failures.append(Failure())
+    run_work("rigetti")
+    assert aws.statuses == ["FAILED", "COMPLETED"]
+    assert_each_ran_once(aws, 3)
+
+
+def test_a_retry_waits_for_a_cap_that_covers_it(aws):
+    aws.failures.append(Failure((0,)))
+    with pytest.raises(CapError, match=r"raise --max-cost .* to 0\.77 or more"):
+        run_work("rigetti", max_cost="0.43")
+    with pytest.raises(CapError, match=r"with the \$0\.43 that it has spent, comes to \$0\.77"):
+        run_work("rigetti", max_cost="0.76")
+    assert aws.bill <= Decimal("0.43")
+    run_work("rigetti", max_cost="0.77")
+    assert_each_ran_once(aws, 3)
+
+
+@pytest.mark.parametrize(
+    ("failures", "story"),
+    [
+        ([Failure()] * 3, "FAILED with 3 of its 3 circuits not run .The device lost"),
+        ([Failure((2,), "Too deep", retryable=False)], "FAILED with 1 of its 3 .*Too deep"),
+        ([Failure((1, 2), "By the owner", state="CANCELLED")], "CANCELLED with 2 of its 3"),
+    ],
+)
+def test_a_lasting_failure_names_the_task_and_is_sent_again_only_on_resume(aws, failures, story):
+    aws.failures += failures
+    with pytest.raises(DeviceError, match=story) as stopped:
+        run_work("rigetti")
+    assert len(aws.tasks) == len(failures)
+    assert list(aws.tasks)[-1] in str(stopped.value)
+    run_work("rigetti")
+    assert_each_ran_once(aws, 3)
+
+
+def test_throttling_quotas_and_server_errors_are_waited_out(aws):
+    quota = AwsError("ServiceQuotaExceededException", "Too many tasks", 402)
+    broken = AwsError("InternalServiceException", "Sorry", 500)
+    aws.errors["create_task"] += [*[THROTTLED] * 7, quota, *[broken] * 4]
+    aws.errors["get_task"] += [THROTTLED] * 12
+    run_work("ionq", max_cost="24.90")
+    assert not any(aws.errors.values())
+    assert_each_ran_once(aws, 3)
+
+
+def test_an_outage_that_lasts_stops_the_run_and_loses_nothing(aws, monkeypatch):
+    monkeypatch.setattr(dispatch, "OUTAGE_SECONDS", 0)
+    aws.on_create = lambda task: aws.errors["create_task"].extend([THROTTLED] * 3)
+    with pytest.raises(UnavailableError, match=r"(?s)Rate exceeded.*run the same command again"):
+        run_work("ionq")
+    aws.on_create = lambda task: None
+    run_work("ionq", max_cost="24.90")
+    assert_each_ran_once(aws, 3)
+
+
+@pytest.mark.parametrize("lost", [1, 7])
+def test_a_lost_reply_creates_no_second_task(aws, lost):
+    aws.lost_replies = lost
+    run_work("ionq", max_cost="24.90")
+    assert aws.calls["create_task"] == 3 + lost
+    assert_each_ran_once(aws, 3)
+
+
+@pytest.mark.parametrize("unreliable", ["tokens", "search"])
+def test_either_the_token_or_the_search_finds_a_task_with_no_reply(aws, monkeypatch, unreliable):
+    monkeypatch.setattr(dispatch, "OUTAGE_SECONDS", 0)
+    aws.lost_replies = 3
+    with pytest.raises(UnavailableError, match="Could not reach AWS"):
+        run_work("ionq")
+    if unreliable == "tokens":
+        aws.tokens.clear()
+    else:
+        aws.searchable = False
+    run_work("ionq", max_cost="24.90")
+    assert_each_ran_once(aws, 3)
+
+
+def test_a_refusal_after_a_lost_reply_still_counts_the_task(aws):
+    aws.lost_replies = 1
+    denied = AwsError("AccessDeniedException", "No", 403)
+    aws.on_create = lambda task: aws.errors["create_task"].append(denied)
+    with pytest.raises(DeviceError, match="AccessDenied"):
+        run_work("ionq")
+    assert Ledger().spent == aws.bill == Decimal("8.30")
+
+
+def test_a_poll_timeout_leaves_tasks_queued_for_the_same_command(aws):
+    said = stop_with_tasks_queued(aws)
+    assert re.search(r"(?s)still queued.*: 3, for \$24\.90.*evqkan runs cancel \d+-", said)
+    aws.release()
+    aws.devices[next(iter(aws.devices))].status = "OFFLINE"
+    run_work("ionq", max_cost=0)
+    assert_each_ran_once(aws, 3)
+
+
+def test_an_independent_run_is_not_told_to_repeat_its_command(aws):
+    assert "replace --new-run with --resume" in stop_with_tasks_queued(aws, resume=False)
+
+
+def test_ctrl_c_says_what_is_queued_and_how_to_go_on(aws, monkeypatch):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    aws.hold = True
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "sleep", interrupt)
+        with pytest.raises(
+            KeyboardInterrupt, match=r"(?s)queued.*: 3.*runs cancel.*--resume"
+        ) as stop:
+            run_work("ionq")
+    aws.release()
+    run_work("ionq", resume=re.search(r"--resume ([\w-]+)", str(stop.value))[1])
+    assert_each_ran_once(aws, 3)
+
+
+@pytest.mark.parametrize("lost", ["tasks.jsonl", "counts.jsonl", "everything"])
+def test_a_job_that_lost_part_of_its_ledger_pays_nothing_twice(aws, tmp_path, lost):
+    terms = {"rounds": 6, "ledger": tmp_path / "ledger", "run_id": new_run_id()}
+    aws.failures += [None, Failure((0, 2))]
+    folder = run_work("rigetti", **terms).log.folder
+    if lost == "everything":
+        shutil.rmtree(tmp_path / "ledger")
+    else:
+        content = (folder / lost).read_bytes()
+        (folder / lost).write_bytes(content[: len(content) // 3])
+    aws.tokens.clear()
+    paid = run_work("rigetti", **terms)
+    assert list(aws.shots_run.values()) == [100] * 18
+    assert paid.log.spent == aws.bill
+
+
+def test_instance_time_counts_against_the_cap_while_tasks_wait(aws):
+    aws.hold = True
+    with pytest.raises(CapError, match=r"above its cap of \$26\.00"):
+        run_work("ionq", max_cost=26, overhead=lambda: Decimal(aws.calls["get_task"]) / 10)
+    assert Ledger().spent == Decimal("26.10")
+
+
+def test_a_result_that_was_deleted_is_not_paid_for_again(aws):
+    stop_with_tasks_queued(aws, count=1)
+    aws.release()
+    (task,) = aws.tasks.values()
+    bucket, key = task.request["outputS3Bucket"], f"{task.directory}/results.json"
+    boto3.client("s3").delete_object(Bucket=bucket, Key=key)
+    with pytest.raises(DeviceError, match="removed from S3"):
+        run_work("ionq", 1)
+    assert len(aws.tasks) == 1

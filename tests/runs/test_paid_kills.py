@@ -1,0 +1,82 @@
+"""SIGKILL at random points of `evqkan predict`, followed by the very same command."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from braket_evqkan import EVQKANRegressor, estimate_cost
+from braket_evqkan.cli.main import main
+from braket_evqkan.cost.ledger import Ledger
+from tests.fake_aws.service import Failure
+from tests.runs import doomed
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
+
+RANDOM_POINTS = 24
+# A set's fee, and one circuit's 250 shots: what sending one failed entry again costs.
+RETRY = Decimal("0.40625")
+
+
+class Trial:
+    """Two rounds in which one entry of a set fails, with no cent to spare in the cap."""
+
+    def __init__(self, servers, folder, monkeypatch):
+        self.servers, self.folder, self.monkeypatch = servers, folder, monkeypatch
+        table = pd.DataFrame(np.random.default_rng(0).uniform(size=(30, 2)), columns=["a", "b"])
+        model = EVQKANRegressor(n_layers=2, max_iter=10).fit(table, table.a - table.b)
+        model.save(folder / "model.json")
+        table[:3].to_csv(folder / "rows.csv", index=False)
+        self.exact = model.predict(table[:3])
+        self.estimate = estimate_cost(model, 3, "rigetti")
+        self.cap = self.estimate.total + RETRY
+        self.output = folder / "out.csv"
+        files = [folder / "model.json", folder / "rows.csv", "-o", self.output]
+        self.command = [*map(str, ["predict", *files, "--device=rigetti", "--max-cost", self.cap])]
+        self.context = multiprocessing.get_context("forkserver")
+        self.context.set_forkserver_preload([doomed.__name__])
+
+    def start(self, line):
+        self.aws = self.servers.reset()
+        self.aws.failures.append(Failure((5,)))
+        self.monkeypatch.setenv("EVQKAN_HOME", str(self.folder / f"home{line}"))
+        self.output.unlink(missing_ok=True)
+        self.lines_run = self.context.RawValue("q", 0)
+        arguments = (line, self.command, dict(os.environ), self.lines_run)
+        return self.context.Process(target=doomed.run_until, args=arguments)
+
+    def finish(self, process, exit_code):
+        process.start()
+        process.join()
+        assert process.exitcode == exit_code
+        if [run.status for run in Ledger().runs()] != ["finished"]:
+            self.aws.tokens.clear()  # As if it were resumed long afterwards.
+            assert main(self.command) == 0
+        written = pd.read_csv(self.output)
+        assert (abs(written.prediction - self.exact) < 5 * written.stderr).all()
+        assert self.aws.shots_run.total() == self.estimate.shots
+        assert self.aws.bill == Ledger().spent == self.cap
+
+
+@pytest.fixture
+def trial(aws, aws_servers, tmp_path, monkeypatch):
+    return Trial(aws_servers, tmp_path, monkeypatch)
+
+
+def test_a_kill_at_any_line_loses_nothing_and_pays_nothing_twice(trial):
+    trial.finish(trial.start(line=0), exit_code=0)
+    # One point in each of as many equal stretches of the run.
+    edges = np.linspace(1, trial.lines_run.value, RANDOM_POINTS + 1).astype(int)
+    for line in np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist():
+        trial.finish(trial.start(line), -signal.SIGKILL)
+
+
+def test_a_kill_between_a_submission_and_its_reply(trial):
+    process = trial.start(line=0)
+    trial.aws.on_create = lambda task: len(trial.aws.tasks) == 1 and process.kill()
+    trial.finish(process, -signal.SIGKILL)

@@ -1,0 +1,115 @@
+"""Real models through the real SDK, against the fake service's own bill."""
+
+import json
+
+import numpy as np
+import pytest
+from braket.aws import AwsQuantumTask
+from braket.devices import LocalSimulator
+from braket.ir.openqasm import Program
+
+from braket_evqkan import EVQKANRegressor, estimate_cost
+from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.measurement.counts import Counts
+from tests.fake_aws.circuits import parse
+from tests.fake_aws.rules import IONQ, RIGETTI
+from tests.fake_aws.service import Failure
+
+X = np.random.default_rng(0).uniform(size=(101, 2))
+
+
+@pytest.fixture(scope="module")
+def models():
+    y = np.sin(3 * X[:, 0]) + X[:, 1]
+    return {n: EVQKANRegressor(n_layers=n, max_iter=20).fit(X[:40], y[:40]) for n in (1, 3)}
+
+
+def run_as_estimated(aws, model, rows, device, **keywords):
+    aws.per_shot_up_to = 100
+    estimate = estimate_cost(model, rows, device, **keywords)
+    result = model.run(rows, device, max_cost=estimate.total, **keywords)
+    assert (estimate.total, estimate.tasks) == (aws.bill, len(aws.tasks))
+    assert estimate.shots == aws.shots_run.total()
+    assert (abs(result.values - model.predict(rows)) < 5 * result.stderr).all()
+    return estimate
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+@pytest.mark.parametrize("circuits", [100, 101])
+def test_the_estimate_is_the_bill_at_100_and_101_circuits(aws, models, layers, device, circuits):
+    # The compact synthesis takes one circuit a row in each round.
+    run_as_estimated(aws, models[layers], X[:circuits], device, shots=400, synthesis="compact")
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+@pytest.mark.parametrize("beyond", [0, 1])
+@pytest.mark.parametrize(
+    ("device", "rows", "limit"),
+    [
+        ("ionq", 1, 99),
+        ("ionq", 1, 5000),
+        ("rigetti", 1, 9),
+        ("rigetti", 1, 50_000),
+        ("rigetti", 5, 10_000),  # Twenty circuits fill a set's 200,000 shots.
+    ],
+)
+def test_the_estimate_is_the_bill_on_either_side_of_a_shot_limit(
+    aws, models, layers, beyond, device, rows, limit
+):
+    shots = 4 * (limit + beyond)
+    run_as_estimated(aws, models[layers], X[:rows], device, shots=shots, synthesis="split")
+
+
+@pytest.mark.parametrize(
+    ("device", "keywords"),
+    [
+        ("rigetti", {"precision": 0.03}),
+        ("rigetti", {"extrapolation": True, "reference_rows": 4}),
+        ("ionq", {"debias": True, "native": False}),
+        ("sv1", {"synthesis": "toffoli"}),
+    ],
+)
+def test_the_estimate_is_the_bill_with_every_option(aws, models, device, keywords):
+    run_as_estimated(aws, models[1], X[:6], device, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("arn", "name"), [(IONQ, "ionq-forte-enterprise-1"), (RIGETTI, "rigetti-cepheus-1-108q")]
+)
+def test_a_real_calibration_changes_the_qubits_and_not_the_bill(
+    aws, models, shared_file, arn, name
+):
+    aws.devices[arn].calibration = json.loads(shared_file(f"devices/{name}.json").read_text())
+    run_as_estimated(aws, models[3], X[:2], arn, shots=2000)
+
+
+def test_a_pilot_pays_for_its_rows_alone(aws, models):
+    result = models[1].run(X, "rigetti", sample=3, max_cost=10)
+    assert len(result.values) == 3
+    assert aws.bill == estimate_cost(models[1], 3, "rigetti").total
+
+
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+def test_braket_reads_what_was_sent_as_the_service_does(aws, models, device):
+    models[1].run(X[:1], device, synthesis="compact", max_cost=1000)
+    source = max(aws.shots_run, key=len)
+    circuit = parse(source)
+    gates = source[: source.index("b[0] = measure")]
+    program = Program(source=f"{gates}#pragma braket result probability")
+    (expected,) = LocalSimulator().run(program, shots=0).result().values
+    np.testing.assert_allclose(circuit.probabilities.ravel(), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_sdk_reads_the_services_results_as_the_ledger_has_them(aws, models, nested):
+    aws.nested = nested
+    aws.failures.append(Failure((1,)))
+    result = models[1].run(X[:1], "rigetti", 400, max_cost=10, readout_correction=False)
+    log = Ledger().run(result.receipt["run_id"])
+    first, retry = (AwsQuantumTask(arn).result() for arn in aws.tasks)
+    theirs = [first[0][0], first[2][0], first[3][0], retry]
+    ours = [entry for place in log.tasks for entry in log.results(place) if entry]
+    assert [Counts.from_result(entry).to_dicts()[0] for entry in theirs] == [
+        entry["counts"] for entry in ours
+    ]
