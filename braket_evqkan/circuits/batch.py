@@ -48,6 +48,18 @@ class CircuitBatch:
         """The number of gates in one circuit."""
         return len(self.gates)
 
+    @property
+    def n_two_qubit_gates(self) -> int:
+        return sum(len(step.qubits) == 2 for step in self.gates)
+
+    @property
+    def depth(self) -> int:
+        """The longest chain of gates in one circuit, without the measurement."""
+        depths = dict.fromkeys(self.qubits, 0)
+        for step in self.gates:
+            depths |= dict.fromkeys(step.qubits, 1 + max(depths[q] for q in step.qubits))
+        return max(depths.values())
+
     @cached_property
     def qubits(self) -> tuple[int, ...]:
         """Every qubit that has a gate or is measured, in ascending order."""
@@ -94,16 +106,20 @@ class CircuitBatch:
 
     def to_braket(self) -> list["Circuit"]:
         from braket.circuits import Circuit, Instruction
+        from braket.circuits.compiler_directives import EndVerbatimBox, StartVerbatimBox
+        from braket.circuits.measure import Measure
 
         def build(name: str, qubits: tuple[int, ...], angles: Sequence[float]) -> Instruction:
             return Instruction(braket_operator(name, *angles), qubits)
 
-        circuits = []
-        for instructions in self.instantiate(build):
-            circuit = Circuit(instructions)
-            if self.verbatim:
-                circuit = Circuit().add_verbatim_box(circuit)
-            circuits.append(circuit.measure(self.measured_qubits))
+        # `add_verbatim_box` would add every instruction twice, and that is most of the time here.
+        opening = [Instruction(StartVerbatimBox())] * self.verbatim
+        closing = [Instruction(EndVerbatimBox())] * self.verbatim
+        closing += [Instruction(Measure(index=k), q) for k, q in enumerate(self.measured_qubits)]
+        circuits = [Circuit() for _ in range(self.size)]
+        for circuit, instructions in zip(circuits, self.instantiate(build), strict=True):
+            for instruction in opening + instructions + closing:
+                circuit.add_instruction(instruction)
         return circuits
 
     @classmethod
@@ -141,7 +157,9 @@ def _read(circuit: "Circuit") -> CircuitBatch:
         names = ", ".join(sorted(map(str, circuit.parameters)))
         raise InputError(f"The circuit has free parameters ({names}). Bind them first.")
     names_by_type = {kind: name for name, kind in BRAKET_GATES.items()}
-    gates, measured, verbatim = [], [], False
+    gates: list[Gate] = []
+    measured: list[int] = []
+    verbatim = False
     for instruction in circuit.instructions:
         operator, qubits = instruction.operator, tuple(map(int, instruction.target))
         if isinstance(operator, Measure):

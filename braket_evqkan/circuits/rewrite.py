@@ -1,9 +1,9 @@
-"""Rewrite gates without changing what they do: break up large ones, and merge runs of small ones."""
+"""Rewrite a circuit to the same effect: break up large gates, and merge runs of small ones."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from functools import lru_cache, reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -87,7 +87,7 @@ def always_equals(angle: Angle, value: float = 0.0) -> bool:
 
 def _merge(qubit: int, run: list[Gate]) -> Turn:
     if not any(step.varies for step in run):
-        return Turn(qubit, *_constant_angles(tuple(run)))
+        return Turn(qubit, *_constant_angles(cast(Hashable, tuple(run))))
     names = [step.name for step in run]
     if set(names) == {"rz"}:
         return Turn(qubit, 0.0, 0.0, sum(step.angles[0] for step in run))

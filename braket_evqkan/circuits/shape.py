@@ -20,7 +20,7 @@ def split_applies(basis: str) -> bool:
 
 @dataclass(frozen=True)
 class Shape:
-    """The first `n_layers` of a network, measured in `basis`: a Pauli letter for each work qubit."""
+    """The first `n_layers` of a network, measured in `basis`: one Pauli letter a work qubit."""
 
     n_qubits: int
     n_layers: int

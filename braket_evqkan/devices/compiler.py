@@ -83,6 +83,15 @@ class Template:
     def n_gates(self) -> int:
         return self.example.n_gates
 
+    def describe(self, stratum: int) -> str:
+        """Say how to read the results of a row's circuit number `stratum`."""
+        shape, work = self.shape, [qubit for qubit in self.layout.work if qubit is not None]
+        read = [f"{shape.basis[k]}{k} from qubit {qubit}" for k, qubit in enumerate(work)]
+        if shape.synthesis == "split":
+            read += [f"Z{1 + b} as {(-1) ** (stratum >> b):+d}" for b in range(shape.n_qubits - 1)]
+        zeros = ", ".join(map(str, self.layout.postselected))
+        return f"{shape.synthesis}; keep the shots with 0 on qubits {zeros}; read {', '.join(read)}"
+
 
 def compile_shape(
     shape: Shape, profile: Profile, *, native: bool = True, fold: int = 1

@@ -6,7 +6,7 @@ before, and its 2 outcomes after. That keeps deep networks, whose registers come
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, reduce
 from itertools import product
 from math import prod
@@ -133,7 +133,7 @@ class _Noise:
     def __init__(self, model: Any) -> None:
         self.rules = model.get_instructions_by_type()
         self.after = lru_cache(maxsize=None)(self._after)
-        self.constant_gate = lru_cache(maxsize=4096)(self._gate)
+        self.constant_gate: Callable[..., Array] = lru_cache(maxsize=4096)(self._gate)
 
     def apply(self, gates: Iterable[Gate], matrix: Array) -> Array:
         for step in gates:

@@ -70,7 +70,7 @@ class Profile:
     def from_capabilities(
         cls, document: str | Mapping[str, Any], *, arn: str | None = None, name: str | None = None
     ) -> "Profile":
-        """The device at `arn` as its capability document describes it; with no ARN, its emulator."""
+        """The device at `arn` as its document describes it; with no ARN, its emulator."""
         text = document if isinstance(document, str) else json.dumps(document)
         return _from_text(text, arn, name or arn or "emulator")
 

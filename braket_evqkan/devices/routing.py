@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from random import Random
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from braket_evqkan.errors import InputError
 ADDED = -1
 _LOOKAHEAD = tuple(0.85**k for k in range(16))
 # Starting sites are tried until about this many two-qubit gates have been routed in all.
-_EFFORT = 5_000
+_EFFORT = 12_000
+_MAX_ATTEMPTS = 120
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,8 @@ def route(
     gates: Sequence[Gate], qubits: Sequence[int], postselected: Collection[int], chip: Chip
 ) -> Route:
     """Route one- and two-qubit `gates` on `qubits` along live edges."""
-    distances, starts = _geography(chip)
-    room = {site: sum(map(np.isfinite, distances[site].values())) for site in starts}
-    starts = tuple(site for site in starts if room[site] >= len(qubits))
+    distances, room = _geography(chip)
+    starts = [site for site in room if room[site] >= len(qubits)]
     if not starts:
         raise InputError(
             f"The circuit needs {len(qubits)} qubits, and the device has only "
@@ -67,16 +68,17 @@ def route(
         return Route.direct(gates, dict(zip(qubits, chip.live_qubits, strict=False)))
     pairs = [step.qubits for step in gates if len(step.qubits) == 2]
     attempts = []
-    for start in starts[: 1 + _EFFORT // (len(pairs) + 1)]:
-        attempts.append(_Router(chip, distances, pairs, start).run(gates, qubits, postselected))
+    for seed in range(min(_MAX_ATTEMPTS, 1 + _EFFORT // (len(pairs) + 1))):
+        router = _Router(chip, distances, pairs, starts[seed % len(starts)], seed)
+        attempts.append(router.run(gates, qubits, postselected))
         if len(attempts[-1].steps) == len(gates):
             break
     return min(attempts, key=lambda attempt: len(attempt.steps))
 
 
 @lru_cache(maxsize=8)
-def _geography(chip: Chip) -> tuple[dict[int, dict[int, float]], tuple[int, ...]]:
-    """Distances between live sites, and those sites from the best surrounded to the worst."""
+def _geography(chip: Chip) -> tuple[dict[int, dict[int, float]], dict[int, int]]:
+    """Distances between live sites, and how many sites each reaches, the best surrounded first."""
     from scipy.sparse.csgraph import shortest_path
 
     sites, neighbours = chip.live_qubits, chip.neighbours
@@ -85,12 +87,12 @@ def _geography(chip: Chip) -> tuple[dict[int, dict[int, float]], tuple[int, ...]
         [1 + 5 * neighbours[a][b] if b in neighbours[a] else 0 for b in sites] for a in sites
     ]
     table = shortest_path(np.reshape(lengths, (len(sites), len(sites))))
-    closeness = dict(zip(sites, (0.3**table).sum(axis=1), strict=True))
+    order = np.argsort(-(0.3**table).sum(axis=1).round(9), kind="stable")
     distances = {
         site: dict(zip(sites, row, strict=True))
         for site, row in zip(sites, table.tolist(), strict=True)
     }
-    return distances, tuple(sorted(sites, key=lambda site: -closeness[site]))
+    return distances, {sites[k]: int(np.isfinite(table[k]).sum()) for k in order}
 
 
 class _Router:
@@ -100,12 +102,14 @@ class _Router:
         self,
         chip: Chip,
         distances: dict[int, dict[int, float]],
-        pairs: list[tuple[int, ...]],
+        pairs: Sequence[tuple[int, ...]],
         start: int,
+        seed: int,
     ) -> None:
         self.neighbours, self.distances = chip.neighbours, distances
         self.pairs, self.start = pairs, start
         self.pairs_done = 0
+        self.random = Random(seed).random  # Seeded: a resumed run must get the same circuits.
         self.site_of: dict[int, int] = {}
         self.qubit_at: dict[int, int] = {}
         self.finished: set[int] = set()
@@ -202,10 +206,13 @@ class _Router:
         )
 
     def distance_ahead(self, changes: dict[int, int]) -> float:
-        """How far apart the coming gates' qubits would be after `changes`, the next ones first."""
+        """How far apart the coming gates' qubits would be after `changes`, the next ones first.
+
+        A little noise breaks ties, so that attempts on a uniform lattice differ.
+        """
         sites = self.site_of | changes
         coming = self.pairs[self.pairs_done : self.pairs_done + len(_LOOKAHEAD)]
-        return sum(
+        return 0.1 * self.random() + sum(
             weight * self.distances[sites[a]][sites[b]]
             for weight, (a, b) in zip(_LOOKAHEAD, coming, strict=False)
             if a in sites and b in sites
