@@ -33,6 +33,7 @@ def save_record(
         "table_rows": rows.total,
         "positions": rows.positions.tolist(),
         "outside_range": rows.outside_range.tolist(),
+        "substituted": rows.substituted.tolist(),
     }
     write_record(path, execution, bench.profile, about)
     result.record_path = Path(path)
@@ -49,9 +50,11 @@ def analyse_record(path: PathLike) -> RunResult:
     try:
         model = from_json(record["model"])
         execution = replay(record, model.networks_)
-        positions = np.array(record["positions"], dtype=int).reshape(len(execution.x))
-        outside = np.array(record["outside_range"], dtype=bool).reshape(len(execution.x))
-        rows = Rows(execution.x, outside, positions, record["table_rows"])
+        outside, substituted, positions = (
+            np.array(record[key], dtype=kind).reshape(len(execution.x))
+            for key, kind in [("outside_range", bool), ("substituted", bool), ("positions", int)]
+        )
+        rows = Rows(execution.x, outside, substituted, positions, record["table_rows"])
         parts = execution.estimates(chunks(model.networks_, len(rows.x)))
         result = reporting.collect(model, model.networks_, rows, record["device"]["name"], parts)
         result.notes, result.receipt = list(record["notes"]), record["receipt"]

@@ -29,6 +29,7 @@ class Rows(NamedTuple):
 
     x: Array
     outside_range: Array
+    substituted: Array
     positions: Array
     total: int
     table_index: pd.Index | None = None
@@ -39,7 +40,8 @@ class Rows(NamedTuple):
             raise InputError("The table has no rows to run.")
         x, outside = prepared.values[chosen], prepared.outside_range[chosen]
         index = table.index if isinstance(table, pd.DataFrame) else None
-        return cls(x, outside, np.arange(total)[chosen], total, index)
+        substituted = (prepared.encoded.filled | prepared.encoded.unseen)[chosen]
+        return cls(x, outside, substituted, np.arange(total)[chosen], total, index)
 
     @property
     def labels(self) -> pd.Index:
@@ -83,6 +85,7 @@ def collect(
             figures[name][part] = figure
     about: dict[str, Any] = {
         "outside_range": rows.outside_range,
+        "substituted": rows.substituted,
         "rows": rows.positions,
         "pilot_labels": rows.labels if len(rows.x) < rows.total else None,
         "device": device,

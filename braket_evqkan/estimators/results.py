@@ -27,6 +27,7 @@ class RunResult:
         kept, shots: The shots of the last round that survived postselection, and that were run,
             over all its settings. Both are 0 in a run without shots.
         outside_range: Whether a feature lay outside the training range.
+        substituted: Whether a missing cell was filled or a category was unseen.
         rows: The positions of these rows in the table, of which a pilot runs only some.
         receipt: A paid run's id, tasks and cost.
         record_path: Where the run's record was written, if one was.
@@ -40,6 +41,7 @@ class RunResult:
     kept: Array
     shots: Array
     outside_range: Array
+    substituted: Array
     rows: Array
     names: list[str]
     device: str
@@ -58,7 +60,8 @@ class RunResult:
         columns = self._columns("prediction", self.values)
         if self.shots.any():
             columns |= self._columns("stderr", self.stderr) | {"acceptance": self.acceptance}
-        return self._frame(columns | self._details() | {"outside_range": self.outside_range})
+        flags = {"outside_range": self.outside_range, "substituted": self.substituted}
+        return self._frame(columns | self._details() | flags)
 
     def comparison(self) -> pd.DataFrame:
         """Return the exact, raw and mitigated values side by side."""

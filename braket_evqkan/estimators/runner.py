@@ -47,7 +47,7 @@ class Runner:
         self._networks = model.networks_
         prepared = model.prepare(X)
         self._rows = Rows.select(X, prepared, planning.pilot_rows(len(prepared.values), options))
-        self._table_notes = list(prepared.encoded.notes)
+        self._table_notes = prepared.encoded.notes
         self._notes: list[str] = []
 
     def schedule(self, profile: Profile) -> Schedule:
@@ -59,7 +59,8 @@ class Runner:
         return planning.plan_schedule(schedule, self._options, profile, self._pilot_notes())
 
     def run_without_shots(self, profile: Profile) -> RunResult:
-        self._say([*self._table_notes, *self._pilot_notes()])
+        self._say(self._table_notes, logging.WARNING)
+        self._say(self._pilot_notes())
         parts = ((part, None) for part in chunks(self._networks, len(self._rows.x)))
         result = reporting.collect(self._model, self._networks, self._rows, profile.name, parts)
         self._say(reporting.remarks_about(self._model, result, noisy=False))
@@ -71,7 +72,7 @@ class Runner:
         n_rows, seed = len(self._rows.x), self._options.seed
         if record is not None:
             _require_recordable(schedule)
-        self._say(self._table_notes)
+        self._say(self._table_notes, logging.WARNING)
         if profile.kind == "exact":
             self._say(self._pilot_notes())
             self._say(planning.schedule_notes(schedule, self._options, profile))
@@ -81,7 +82,7 @@ class Runner:
             # The last round is the widest, and must be refused before the others have been run.
             for shape in reversed(schedule.shapes):
                 require_simulable(bench.template(shape), profile)
-            self._say(self.plan(schedule, profile).notes)
+            self._announce(self.plan(schedule, profile), schedule)
             calibration = bench.calibration(schedule.shapes, schedule.shots)
             meter = CircuitMeter(SimulatedSampler(profile, seed), bench, calibration)
             parts = chunks(self._networks, n_rows, SIMULATED_CHUNK_ROWS)
@@ -105,11 +106,11 @@ class Runner:
                 self._require_survivors(schedule, profile)
             return self.plan(schedule, profile)
 
-        self._say(self._table_notes)
+        self._say(self._table_notes, logging.WARNING)
         reference = choose_reference(self._networks, options.reference_rows * offline.noisy)
         with open_paid_run(options.device, payment, self._identity(), make_plan) as paid:
-            self._say(paid.plan.notes)
             schedule, bench = schedules[paid.profile], Bench(paid.profile, options)
+            self._announce(paid.plan, schedule)
             meter = CircuitMeter(paid, bench, bench.calibration(schedule.shapes, schedule.shots))
             meter.log = []
             execution = Execution(self._networks, schedule, self._rows.x, reference, meter)
@@ -133,6 +134,11 @@ class Runner:
             self._notes.append(note)
             logger.log(level, note)
 
+    def _announce(self, plan: Plan, schedule: Schedule) -> None:
+        warnings = planning.noise_warnings(schedule, Bench(plan.profile, self._options))
+        self._say(note for note in plan.notes if note not in warnings)
+        self._say(warnings, logging.WARNING)
+
     def _pilot_notes(self) -> list[str]:
         return planning.pilot_notes(self._rows.total, self._options)
 
@@ -146,12 +152,21 @@ class Runner:
     def _require_survivors(self, schedule: Schedule, profile: Profile) -> None:
         strata = {shape.strata for shape in schedule.shapes}
         shots = np.min([k * shots_per_circuit(schedule.shots, k, profile) for k in strata], axis=0)
-        expected = shots * evaluate_all(self._networks, self._rows.x)[1]
+        acceptance = evaluate_all(self._networks, self._rows.x)[1]
+        expected = shots * acceptance
         if (starved := np.flatnonzero(expected < MIN_EXPECTED_KEPT)).size:
             raise PostselectionError(
                 f"Fewer than {MIN_EXPECTED_KEPT} of {shots[starved].max():,} shots would survive "
                 f"postselection in {self._rows.name(starved)}, so nothing was sent. "
                 + reporting.shots_needed(self._networks, self._rows.x[starved])
+            )
+        bench = Bench(profile, self._options)
+        survival = np.min([bench.survival(shape, acceptance) for shape in schedule.shapes], axis=0)
+        if (drowned := np.flatnonzero(shots * survival < 1)).size:
+            raise PostselectionError(
+                f"Under {profile.name}'s noise perhaps no shot would survive postselection in "
+                f"{self._rows.name(drowned)}, so nothing was sent. Use fewer layers, the split "
+                "synthesis or more shots."
             )
 
 

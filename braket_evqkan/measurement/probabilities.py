@@ -6,6 +6,8 @@ from scipy.special import expit, logsumexp
 from braket_evqkan.arrays import Array
 
 Z95 = 1.959964
+# Leaves 4% on the long side, and 1% for the short one.
+Z_ONE_SIDED = 1.75
 # Enough to find a standard error within 0.2%.
 BISECTIONS = 14
 
@@ -21,15 +23,18 @@ def log_odds(logits: Array, covariance: Array) -> tuple[Array, Array]:
 
 
 def probability_stderr(odds: Array, stderr: Array) -> Array:
-    """Return the width of the 95% interval that the log-odds give a probability, over 2 × 1.96.
+    """Return the error bar that makes `probability ± 1.96 stderr` a 95% interval.
 
-    The tangent alone is far too narrow for a probability near 0 or 1.
+    The log-odds' interval is lopsided as a probability, so the tangent alone is far too narrow
+    near 0 and 1. There, all misses lie on the side of 1/2, and the bar has to reach that way.
 
     >>> probability_stderr(np.zeros(1), np.array([0.04])).round(4)
     array([0.01])
     """
     centre = -np.abs(odds)
-    return (expit(centre + Z95 * stderr) - expit(centre - Z95 * stderr)) / (2 * Z95)
+    both_sides = (expit(centre + Z95 * stderr) - expit(centre - Z95 * stderr)) / 2
+    long_side = expit(centre + Z_ONE_SIDED * stderr) - expit(centre)
+    return np.maximum(both_sides, long_side) / Z95
 
 
 def allowed_stderr(odds: Array, precision: float) -> Array:

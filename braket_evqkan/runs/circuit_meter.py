@@ -41,10 +41,18 @@ class Bench:
 
     def fidelity(self, shape: Shape) -> float:
         """The chance that a shot suffers no error, as far as the device's calibration tells."""
-        batch, chip = self.template(shape).example, self.profile.chip
-        if not (chip and batch.verbatim):
+        chip = self.profile.chip
+        if not (chip and (batch := self.template(shape).example).verbatim):
             return 1.0
         return estimated_fidelity(batch.gates, batch.measured_qubits, chip)
+
+    def survival(self, shape: Shape, acceptance: Array) -> Array:
+        """The share of shots that survive at worst: if any error makes a shot read at random."""
+        fidelity, by_chance = (
+            self.fidelity(shape),
+            0.5 ** len(self.template(shape).layout.postselected),
+        )
+        return fidelity * acceptance + (1 - fidelity) * by_chance
 
     def demands(self, shape: Shape, shots: Array, purpose: str) -> list[Demand]:
         """What a probe with `shots` [row] will request. Circuits that cannot run are refused."""
@@ -67,6 +75,10 @@ class Bench:
         if not (self.profile.noisy and self.options.readout_correction):
             return []
         needed = {self.template(shape).measured_qubits for shape in shapes}
+        if self.profile.paid:
+            # One pair, so that the price does not depend on where that day's circuits lie.
+            # It could be too wide for an emulator.
+            needed = {tuple(sorted({qubit for qubits in needed for qubit in qubits}))}
         levels, rows = tally_shots(shots)
         least, most = (multiple * levels[-1] for multiple in CALIBRATION_MULTIPLES)
         if self.options.precision:

@@ -153,7 +153,7 @@ def plan_schedule(
         for layer in zip_longest(*schedule.networks, fillvalue=())
     ]
     rounds[0][:0] = bench.calibration_demands(bench.calibration(schedule.shapes, schedule.shots))
-    notes = [*notes, *schedule_notes(schedule, options, profile)]
+    notes = [*notes, *schedule_notes(schedule, options, profile), *noise_warnings(schedule, bench)]
     if len(rounds) > 1 and profile.paid:
         notes.append(
             f"The {len(rounds)} rounds cost less than planned only if a row has no surviving "
@@ -163,7 +163,7 @@ def plan_schedule(
 
 
 def schedule_notes(schedule: Schedule, options: RunOptions, profile: Profile) -> list[str]:
-    """Say where the run differs from what was asked for, or is likely to disappoint."""
+    """Say where the run differs from what was asked for."""
     notes, shapes = [], schedule.shapes
     asked = tally_shots(schedule.shots)[0][0]
     strata = {shape.strata for shape in shapes}
@@ -179,15 +179,18 @@ def schedule_notes(schedule: Schedule, options: RunOptions, profile: Profile) ->
         notes.append("Settings with X or Y on an index qubit cannot be split, and run as compact.")
     if not profile.noisy and (options.extrapolation or options.reference_rows):
         notes.append(f"{profile.name} has no noise to mitigate, so no circuit is added for that.")
-    if profile.noisy:
-        fidelity = min(map(Bench(profile, options).fidelity, shapes))
-        if fidelity < LOW_FIDELITY:
-            notes.append(
-                f"Only about {fidelity:.0%} of the shots of the deepest circuit will be free of "
-                "errors, and error bars do not cover the bias from the others. One layer with "
-                "the split synthesis suffers least."
-            )
     return notes
+
+
+def noise_warnings(schedule: Schedule, bench: Bench) -> list[str]:
+    fidelity = min(map(bench.fidelity, schedule.shapes))
+    if fidelity >= LOW_FIDELITY:
+        return []
+    return [
+        f"Only about {100 * fidelity:.2g}% of the shots of the deepest circuit will be free of "
+        "errors, and error bars do not cover the bias from the others. One layer with the split "
+        "synthesis suffers least."
+    ]
 
 
 def _alike(shots: int, total: int, options: RunOptions) -> Array:

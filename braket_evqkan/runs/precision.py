@@ -7,6 +7,7 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.shape import Shape
+from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.network import TrainedNetwork
@@ -22,51 +23,73 @@ ENOUGH_KEPT = 30
 LADDER = 1.03
 # Below this fidelity more shots buy a precise value of the noise, so none are added for it.
 MIN_FIDELITY = 0.5
+# Below this many survivors, a deep network is also tried with its features kicked aside, and
+# gets more shots until no kick takes the variance past `KICKED_EXCESS` times that allowed.
+TANGENT_KEPT = 5000
+KICKS, KICK_SIZE, KICKED_EXCESS = 8, 1.5, 1.7
 
 # Returns, for each row, the variance of an estimate over the variance that is allowed.
 Excess = Callable[[Estimate], Array]
 
 
 class Forecast(ExactMeter):
-    """Expected counts with the exact values, and the error bars that a device would give them.
+    """Expected counts, with the error bars that a device would give them.
 
-    The device's noise is taken as white: a shot that suffers any error reads at random.
+    The device's noise is taken as white: a shot that suffers any error reads at random. With a
+    `kick`, every value errs by `KICK_SIZE` standard errors, up or down in a pattern of that number.
     """
 
-    def __init__(self, bench: Bench) -> None:
-        super().__init__(replace(bench.profile, min_shots=1), None, bench.scales)
-        self._bench = bench
+    def __init__(self, bench: Bench, kick: int | None = None) -> None:
+        profile, self._kick = bench.profile, kick
+        super().__init__(replace(profile, min_shots=1), None, bench.scales)
+        # The built-in figures, not that day's, so that the run takes the shots that were priced.
+        self._bench = replace(bench, profile=find_profile(profile.arn)) if profile.arn else bench
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
         found = super().measure(probes)
-        if not self._bench.profile.noisy:
-            return found
-        return [self._blur(one, p.setting.shape) for p, one in zip(probes, found, strict=True)]
+        return [self._spoil(one, p.setting.shape) for p, one in zip(probes, found, strict=True)]
 
-    def _blur(self, estimate: Estimate, shape: Shape) -> Estimate:
-        fidelity = max(self._bench.fidelity(shape), MIN_FIDELITY)
-        gain = sum(weight**2 for weight in extrapolation_weights(self.scales))
-        added = gain * (1 - fidelity**2) / (estimate.shots * estimate.acceptance)
-        white = added[:, None, None] * np.eye(estimate.values.shape[1])
-        return replace(estimate, covariance=(estimate.covariance + white) / fidelity**2)
+    def _spoil(self, estimate: Estimate, shape: Shape) -> Estimate:
+        width = estimate.values.shape[1]
+        if (fidelity := max(self._bench.fidelity(shape), MIN_FIDELITY)) < 1:
+            gain = sum(weight**2 for weight in extrapolation_weights(self.scales))
+            added = gain * (1 - fidelity**2) / (estimate.shots * estimate.acceptance)
+            covariance = estimate.covariance + added[:, None, None] * np.eye(width)
+            estimate = replace(estimate, covariance=covariance / fidelity**2)
+        if self._kick is None:
+            return estimate
+        # Walsh functions and their negatives, which spread evenly over the directions.
+        signs = (-1.0) ** np.bitwise_count(self._kick & (2 * np.arange(width) + 1))
+        return replace(estimate, values=estimate.values + KICK_SIZE * signs * estimate.stderr)
 
 
 def forecast_shots(
     networks: Sequence[TrainedNetwork], x: Array, schedule: Schedule, bench: Bench, excess: Excess
 ) -> Array:
     """Return each row's shots; infinity where no number of shots would do."""
-    meter, shots = Forecast(bench), np.empty(len(x))
 
-    def forecast(rows: slice, trial: Array) -> Estimate:
-        group = Group(x[rows], np.minimum(trial, MAX_SHOTS).astype(int))
-        return measure_groups(networks, schedule, [group], meter)[0]
+    def forecast(x: Array, shots: Array, kick: int | None = None) -> Estimate:
+        group = Group(x, np.ceil(np.minimum(shots, MAX_SHOTS)).astype(int))
+        return measure_groups(networks, schedule, [group], Forecast(bench, kick))[0]
 
-    for rows in chunks(networks, len(x)):
+    def solve(x: Array) -> Array:
         # The excess is a / shots + b / shots², where b is the allowance for few survivors.
-        plenty = forecast(rows, np.full(len(x[rows]), MAX_SHOTS))
+        plenty = forecast(x, np.full(len(x), MAX_SHOTS))
         a = np.nan_to_num(excess(plenty) * MAX_SHOTS, nan=np.inf, posinf=np.inf)
         least = ENOUGH_KEPT / np.maximum(plenty.acceptance, 1e-30)
-        trial = np.ceil(np.clip(a, least, None).clip(None, MAX_SHOTS))
-        b = np.nan_to_num((excess(forecast(rows, trial)) * trial - a) * trial).clip(0, None)
-        shots[rows] = np.maximum((a + np.sqrt(a**2 + 4 * b)) / 2, least)
+        trial = np.clip(np.maximum(a, least), None, MAX_SHOTS)
+        b = np.nan_to_num((excess(forecast(x, trial)) * trial - a) * trial).clip(0, None)
+        shots = np.maximum((a + np.sqrt(a**2 + 4 * b)) / 2, least)
+
+        # Few shots can throw a layer's features to where the next layer is much steeper.
+        doubtful = np.full(len(x), len(schedule.networks[0]) > 1)
+        while (doubtful := doubtful & (shots * plenty.acceptance < TANGENT_KEPT)).any():
+            rows = np.flatnonzero(doubtful)
+            kicked = (forecast(x[rows], shots[rows], kick) for kick in range(KICKS))
+            worst = np.max([excess(replace(k, values=plenty.values[rows])) for k in kicked], axis=0)
+            doubtful[rows] = worst > KICKED_EXCESS
+            shots[doubtful] *= 1.5
+        return shots
+
+    shots = np.concatenate([solve(x[rows]) for rows in chunks(networks, len(x))])
     return np.ceil(LADDER ** np.ceil(np.log(shots) / np.log(LADDER)))

@@ -18,7 +18,13 @@ PIECE_PROBABILITIES = 2**22
 class SimulatedSampler:
     """Runs circuits on "local" or an emulator. With `expected`, counts are their expectations."""
 
-    def __init__(self, profile: Profile, seed: int | None = None, *, expected: bool = False):
+    def __init__(
+        self,
+        profile: Profile,
+        seed: int | np.random.Generator | None = None,
+        *,
+        expected: bool = False,
+    ) -> None:
         self.profile = profile
         self._generator = None if expected else np.random.default_rng(seed)
 

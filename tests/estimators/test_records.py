@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost
+from braket_evqkan.errors import InputError
+from braket_evqkan.estimators.records import analyse_record
+
+X = np.random.default_rng(0).random((140, 2))
+FIRST_FORMAT = Path(__file__).with_name("run_record_v1.json")
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "options"),
+    [
+        (EVQKANRegressor(max_iter=30), X, {"device": "emulator:rigetti", "reference_rows": 4}),
+        (EVQKANRegressor(2, 2, max_iter=30), X[:, 0], {"precision": 0.1, "sample": 9}),
+        (EVQKANRegressor.paper(2, max_iter=1), X[:, 0], {"shots": 2}),
+        (
+            EVQKANClassifier(2, max_iter=30),
+            X[:, 0] > 0.5,
+            {"device": "emulator:ionq", "extrapolation": (1, 3, 5)},
+        ),
+    ],
+)
+def test_a_record_gives_the_runs_result_again(model, y, options, tmp_path):
+    result = model.fit(X, y).run(X, seed=0, record=tmp_path / "record.json", **options)
+
+    again = analyse_record(result.record_path)
+
+    pd.testing.assert_frame_equal(again.comparison(), result.comparison())
+    pd.testing.assert_frame_equal(again.to_frame(), result.to_frame())
+    np.testing.assert_array_equal(result.values, model.run(X, seed=0, **options).values)
+
+
+def test_a_paid_runs_record_accounts_for_every_task_shot_and_cent(aws):
+    model = EVQKANRegressor(2, 2, max_iter=30).fit(X, X[:, 0])
+    options = {"precision": 0.05, "sample": 3, "extrapolation": True, "reference_rows": 2}
+    price = estimate_cost(model, X, "rigetti", **options).total
+
+    result = model.run(X, "rigetti", max_cost=price, **options)
+
+    record = json.loads(result.record_path.read_text())
+    readings = [r for entry in record["measurements"] for r in entry["readings"]]
+    counts = [c for entry in readings + record["calibrations"] for c in entry["counts"]]
+    assert sum(sum(c.values()) for c in counts) == sum(task.shots for task in aws.tasks.values())
+    assert sorted(record["receipt"]["task_arns"]) == sorted(aws.tasks)
+    assert float(record["receipt"]["cost"]) == float(aws.bill) == float(price)
+    assert record["model_sha256"] == model.fingerprint()
+    assert record["device"]["calibration_date"]
+    assert "amazon-braket-sdk" in record["versions"]
+    np.testing.assert_allclose(analyse_record(result.record_path).values, result.values)
+
+
+def test_a_record_of_the_first_format_still_gives_what_it_reported():
+    reported = pd.DataFrame(**json.loads(FIRST_FORMAT.read_text())["reported"])
+
+    found = analyse_record(FIRST_FORMAT).comparison()
+
+    pd.testing.assert_frame_equal(found, reported, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "newer than this release"),
+        ({"measurements": []}, "damaged run record"),
+        ({"features": "none"}, "damaged run record"),
+        ({"features": [], "positions": [], "outside_range": [], "substituted": []}, "damaged"),
+        ({"format": "braket-evqkan model"}, "not a braket-evqkan run record"),
+    ],
+)
+def test_a_damaged_or_newer_record_gets_a_clear_error(change, message, tmp_path):
+    (path := tmp_path / "record.json").write_text(
+        json.dumps(json.loads(FIRST_FORMAT.read_text()) | change)
+    )
+
+    with pytest.raises(InputError, match=message):
+        analyse_record(path)

@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from braket_evqkan.devices.plan import Demand
+from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.errors import InputError
+from braket_evqkan.runs.circuit_meter import Bench, CircuitMeter
+from braket_evqkan.runs.execution import Execution, choose_reference
+from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.runs.planning import plan_run, plan_sizes, schedule_run
+from braket_evqkan.runs.simulated import SimulatedSampler
+from tests.runs.networks import PRESETS, SUM, random_network
+
+IONQ, RIGETTI = find_profile("ionq"), find_profile("rigetti")
+
+
+class CountingSampler(SimulatedSampler):
+    def __init__(self, profile):
+        super().__init__(profile, 0)
+        self.rounds = []
+
+    def sample(self, requests):
+        self.rounds.append(
+            tuple(
+                Demand(r.purpose, n, shots, r.circuits.n_gates, len(r.circuits.measured_qubits))
+                for r in requests
+                for shots, n in zip(*np.unique(r.shots, return_counts=True), strict=True)
+            )
+        )
+        return super().sample(requests)
+
+
+@given(
+    device=st.sampled_from(["local", "emulator:ionq", "emulator:rigetti"]),
+    preset=st.sampled_from(list(PRESETS)),
+    n_layers=st.integers(1, 2),
+    amount=st.sampled_from([{"shots": 99}, {"shots": 1001}, {"shots": 10**6}, {"precision": 0.1}]),
+    extrapolation=st.booleans(),
+    reference_rows=st.sampled_from([0, 3]),
+    readout_correction=st.booleans(),
+)
+def test_a_run_requests_exactly_its_plan(device, preset, n_layers, amount, **mitigation):
+    networks = [
+        random_network(0, preset, n_layers, outputs, 0.4, n_qubits=2)
+        for outputs in [(SUM,), ("Z0", "Z0 Z1")]
+    ]
+    x = np.random.default_rng(0).random((3, 4))
+    profile, options = find_profile(device), RunOptions(device, **amount, **mitigation)
+    schedule, bench = schedule_run(networks, x, options, profile), Bench(profile, options)
+    sampler = CountingSampler(profile)
+    meter = CircuitMeter(sampler, bench, bench.calibration(schedule.shapes, schedule.shots))
+    reference = choose_reference(networks, schedule.reference_rows)
+
+    list(Execution(networks, schedule, x, reference, meter).estimates([slice(0, 3)]))
+
+    plan = plan_run(networks, x, options, profile)
+    assert [round_.demands for round_ in plan.rounds] == sampler.rounds
+    assert plan.upper_bound == (n_layers > 1)
+
+
+@pytest.mark.parametrize("preset", list(PRESETS))
+def test_sizes_alone_give_the_plan_of_a_model_of_those_sizes(preset):
+    options = RunOptions("rigetti", 4000)
+
+    plan = plan_sizes(10**9, options, RIGETTI, n_layers=3, preset=preset)
+
+    assert plan == plan_run([random_network(0, preset, 3)], 10**9, options, RIGETTI)
+    assert plan.shots == 10**9 * 4000 * {"default": 3, "paper": 5}[preset] + 2 * 16_000
+
+
+@pytest.mark.parametrize(
+    ("profile", "shots", "circuits", "each"),
+    [
+        (IONQ, 1000, 4, 250),
+        (IONQ, 300, 4, 100),
+        (IONQ, 200, 1, 200),
+        (replace(IONQ, min_shots=2500), 1000, 1, 2500),
+        (RIGETTI, 1001, 4, 251),
+        (find_profile("sv1"), 1000, 1, 1000),
+    ],
+)
+def test_auto_splits_unless_the_devices_minimums_make_that_dear(profile, shots, circuits, each):
+    plan = plan_sizes(1, RunOptions(shots=shots, readout_correction=False), profile)
+
+    [demand] = plan.rounds[0].demands
+    assert (demand.circuits, demand.shots) == (circuits, each)
+    assert (f"{circuits * each:,}" in " ".join(plan.notes)) == (circuits * each != shots)
+
+
+def test_precision_takes_the_shots_that_were_priced_whatever_that_days_calibration(shared_file):
+    document = shared_file("devices/rigetti-cepheus-1-108q.json").read_text()
+    live = type(RIGETTI).from_capabilities(document, arn=RIGETTI.arn)
+    networks, x = [random_network(0, n_layers=2)], np.random.default_rng(0).random((5, 4))
+
+    plans = [plan_run(networks, x, RunOptions(precision=0.05), p) for p in (RIGETTI, live)]
+
+    assert (plans[0].circuits, plans[0].shots) == (plans[1].circuits, plans[1].shots)
+
+
+def test_notes_warn_of_noise_and_of_mitigation_that_is_left_out():
+    deep = plan_sizes(1, RunOptions(synthesis="toffoli"), RIGETTI)
+    clean = plan_sizes(1, RunOptions(extrapolation=True, reference_rows=5), find_profile("dm1"))
+
+    assert "will be free of errors" in deep.notes[0]
+    assert clean.circuits == 1
+    assert "no noise to mitigate" in clean.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes", "message"),
+    [
+        ({"synthesis": "toffoli"}, {"n_layers": 8}, "takes at most 2,000"),
+        ({}, {"n_layers": 20}, "takes at most 36"),
+        ({"extrapolation": True, "native": False}, {}, "cancel folded gates"),
+        ({"precision": 1e-300}, {}, "more than the limit of 1,000,000,000 shots"),
+        ({"precision": 0.1}, {"acceptance": 0}, "acceptance must be above 0"),
+    ],
+)
+def test_what_a_later_round_could_not_run_is_refused_by_the_plan(options, sizes, message):
+    with pytest.raises(InputError, match=message):
+        plan_sizes(1, RunOptions(**options), IONQ, **sizes)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shots": 10**9 + 1}, "shots must be a whole number from 1 to 1,000,000,000"),
+        ({"shots": 0}, "shots must be"),
+        ({"shots": 100, "precision": 0.1}, "not both"),
+        ({"precision": float("nan")}, "precision must be"),
+        ({"synthesis": "best"}, "synthesis must be one of"),
+        ({"extrapolation": (1, 2)}, "odd noise scales"),
+        ({"extrapolation": (3, 5)}, "include 1"),
+        ({"reference_rows": 1}, "reference_rows must be"),
+        ({"readout_correction": "False"}, "True or False"),
+        ({"seed": -1}, "seed must be"),
+        ({"device": None}, "device must be"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        RunOptions(**options)
