@@ -1,0 +1,166 @@
+"""Run prediction or training as a Hybrid Job on Amazon Braket, under one cap for all it costs."""
+
+import argparse
+import time
+from typing import TYPE_CHECKING, Any
+
+from braket_evqkan.cli.job_submit import (
+    add_submit_arguments,
+    add_term_options,
+    check_target,
+    describe,
+    term_keywords,
+)
+from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
+from braket_evqkan.errors import EVQKANError, InputError
+
+if TYPE_CHECKING:
+    from braket_evqkan.jobs import Job, JobStatus
+
+FOLLOW_SECONDS = 10
+JOB_HELP = "a job's id, or its name or ARN on AWS"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    commands = {}
+    for name, action, summary in (
+        ("submit", _submit, "start a job that predicts or, with --train, trains"),
+        ("status", _status, "show a job's state and cost, or list all jobs"),
+        ("logs", _logs, "print what a job has printed, metrics included"),
+        ("result", _result, "wait for a job, and write its predictions or its model"),
+        ("cancel", _cancel, "stop a job and cancel its queued tasks; it can be resumed"),
+        ("resume", _resume, "continue a stopped job without paying for any circuit twice"),
+    ):
+        command = commands[name] = actions.add_parser(name, help=summary, description=summary)
+        command.set_defaults(action=action)
+        if name != "submit":
+            optional = "?" if name == "status" else None
+            command.add_argument("job", metavar="JOB", nargs=optional, help=JOB_HELP)
+        if name != "logs":
+            add_json_option(command)
+    add_submit_arguments(commands["submit"])
+    commands["logs"].add_argument("--follow", action="store_true", help="until the job has ended")
+    commands["result"].add_argument(
+        "-o", "--output", metavar="FILE", help="predictions go to standard output unless given"
+    )
+    resume = commands["resume"]
+    resume.add_argument("--max-cost", metavar="USD", help="a new cap, for all attempts together")
+    resume.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
+    add_term_options(resume)
+
+
+def run(args: argparse.Namespace) -> None:
+    args.action(args)
+
+
+def _submit(args: argparse.Namespace) -> None:
+    spec = describe(args)
+    if args.dry_run:
+        preview = spec.preview()
+        return print_json(preview.to_json()) if args.json else print(preview)
+    job = spec.run_locally() if args.local else spec.submit()
+    if args.output:
+        return _deliver(job, args)
+    _show_id(job, args)
+
+
+def _status(args: argparse.Namespace) -> None:
+    from braket_evqkan.cost.money import dollars
+    from braket_evqkan.jobs import list_jobs, open_job
+
+    if args.job is not None:
+        return _show(open_job(args.job).status(), args)
+    found, failures = [], []
+    for job in list_jobs():
+        try:
+            found.append(job.status())
+        except EVQKANError as error:  # One job in another account must not hide the others.
+            failures.append(f"Job {job.id} could not be read: {error}")
+    if args.json:
+        print_json([status.to_json() for status in found])
+    elif found:
+        rows = ([s.id, s.kind, s.device, s.state, dollars(s.cost), dollars(s.held)] for s in found)
+        print_table(["job", "kind", "device", "state", "cost", "held"], rows)
+    elif not failures:
+        note("There are no jobs yet.")
+    if failures:
+        raise EVQKANError("\n".join(failures))
+
+
+def _logs(args: argparse.Namespace) -> None:
+    from braket_evqkan.jobs import open_job
+
+    job, shown = open_job(args.job), 0
+    while True:
+        last_look = not args.follow or job.status().state not in ("QUEUED", "RUNNING", "CANCELLING")
+        text = job.logs()
+        print(text[shown:], end="", flush=True)
+        shown = len(text)
+        if last_look:
+            break
+        time.sleep(FOLLOW_SECONDS)
+    if not shown:
+        note(f"Job {job.id} has printed nothing so far.")
+
+
+def _result(args: argparse.Namespace) -> None:
+    from braket_evqkan.jobs import open_job
+
+    job = open_job(args.job)
+    if args.output in (None, "-") and (job.kind == "training" or args.json):
+        what = "the model" if job.kind == "training" else "the predictions, beside --json"
+        raise InputError(f"Name a file for {what} with -o.")
+    check_target(args.output, job.kind == "training")
+    _deliver(job, args)
+
+
+def _cancel(args: argparse.Namespace) -> None:
+    from braket_evqkan.jobs import open_job
+
+    _show(open_job(args.job).cancel(), args)
+
+
+def _resume(args: argparse.Namespace) -> None:
+    from braket_evqkan.jobs import open_job
+
+    money = {name: getattr(args, name) for name in ("max_cost", "budget")}
+    changes = {name: value for name, value in money.items() if value is not None}
+    job = open_job(args.job).resume(**changes, **term_keywords(args))
+    _show_id(job, args)
+
+
+def _deliver(job: "Job", args: argparse.Namespace) -> None:
+    from braket_evqkan.tables import write_table
+
+    if not (status := job.status()).ended:
+        note(f"Job {job.id} is {status.state}. Waiting for it; Ctrl-C leaves it running.")
+    result = job.result()
+    returned: Any = result.model if job.kind == "training" else result.predictions
+    if returned is None:
+        raise EVQKANError(
+            f"The job's script saved no {'model' if job.kind == 'training' else 'predictions'}. "
+            f"What it wrote is in {result.folder}."
+        )
+    if job.kind == "training":
+        returned.save(args.output)
+    else:
+        write_table(returned, args.output)
+    if args.json:
+        files = {"output": args.output, "folder": result.folder, "notes": result.notes}
+        return print_json(result.status.to_json() | files)
+    if not getattr(args, "local", False):  # A local job has just printed them.
+        for remark in result.notes:
+            note(remark)
+    note(f"{result.status}\nAll of its files are in {result.folder}.")
+
+
+def _show(status: "JobStatus", args: argparse.Namespace) -> None:
+    return print_json(status.to_json()) if args.json else print(status)
+
+
+def _show_id(job: "Job", args: argparse.Namespace) -> None:
+    if args.json:
+        return print_json({"id": job.id, "kind": job.kind})
+    print(job.id)
+    note(f"Next: evqkan job status {job.id}, or evqkan job result {job.id} -o FILE")

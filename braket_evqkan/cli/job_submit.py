@@ -1,0 +1,96 @@
+"""The options of `evqkan job submit`, and the job that they describe."""
+
+import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from braket_evqkan.cli.run_options import run_keywords
+from braket_evqkan.cli.table_options import (
+    DATA_HELP,
+    add_columns_option,
+    add_table_options,
+    read_rows,
+    source_file,
+)
+from braket_evqkan.cli.tune_options import add_tune_options, optimizer_keywords, read_examples
+from braket_evqkan.cost.prices import DEFAULT_INSTANCE
+from braket_evqkan.errors import InputError
+from braket_evqkan.files import check_output
+
+if TYPE_CHECKING:
+    from braket_evqkan.jobs import JobSpec
+
+_TERMS = ("instance", "max_minutes", "role_arn", "image_uri")
+
+
+def add_submit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file written by evqkan fit or save()")
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--train", action="store_true", help="train, as evqkan tune does")
+    parser.add_argument(
+        "--from-scratch", action="store_true", help="train, with only MODEL's settings and target"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="wait, and write the result here")
+    add_columns_option(parser, "--keep", "copy this column, such as an ID, to the predictions")
+    parser.add_argument("--script", metavar="FILE", help="run this file's main(job)")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument(
+        "--dry-run", action="store_true", help="show the request and the price, and send nothing"
+    )
+    how.add_argument(
+        "--local", action="store_true", help="run the archive on this computer, with no AWS"
+    )
+    add_term_options(parser)
+    add_tune_options(parser)
+    add_table_options(parser)
+
+
+def add_term_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the job's instance")
+    group.add_argument("--instance", metavar="TYPE", help=f"at first, {DEFAULT_INSTANCE}")
+    group.add_argument(
+        "--max-minutes",
+        type=int,
+        metavar="N",
+        help="the maximum runtime, which the cap must cover (60, or more for many tasks)",
+    )
+    group.add_argument("--role-arn", metavar="ARN", help="in place of Braket's default jobs role")
+    group.add_argument("--image-uri", metavar="URI", help="in place of Braket's base image")
+
+
+def term_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in _TERMS if getattr(args, name) is not None}
+
+
+def check_target(path: str | None, training: bool, inputs: Sequence[str | None] = ()) -> None:
+    from braket_evqkan.tables import check_table_output
+
+    if path is not None:
+        (check_output if training else check_table_output)(path, inputs)
+
+
+def describe(args: argparse.Namespace) -> "JobSpec":
+    training, optimizer = args.train or args.from_scratch, optimizer_keywords(args)
+    if optimizer and not training:
+        flag = next(iter(optimizer)).replace("_", "-")
+        raise InputError(f"--{flag} is for training. Add --train, or leave it out.")
+    if training and args.keep:
+        raise InputError("--keep is for predictions, and a training job returns a model.")
+    if args.output == "-" and (training or args.json):
+        raise InputError("Standard output cannot take this result. Name a file with -o.")
+    capabilities = args.device.partition("emulator:")[2]
+    inputs = [args.model, source_file(args.data), args.script, capabilities]
+    check_target(args.output, training, inputs)
+
+    from sklearn.base import clone
+
+    from braket_evqkan import load
+    from braket_evqkan.jobs import prediction_job, training_job
+
+    model = load(args.model)
+    keywords = run_keywords(args) | optimizer | term_keywords(args) | {"script": args.script}
+    if not training:
+        table = read_rows(args.data, args, text=args.keep)
+        return prediction_job(model, table, keep=args.keep, **keywords)
+    X, y = read_examples(model, args.data, args)
+    return training_job(clone(model) if args.from_scratch else model, X, y, **keywords)

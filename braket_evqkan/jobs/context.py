@@ -1,0 +1,81 @@
+"""What a job's script is given: the work, the terms of its run, and places for its results."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from math import isfinite
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from braket.jobs.metrics import log_metric
+
+from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.estimators.loading import Model
+from braket_evqkan.estimators.results import RunResult
+from braket_evqkan.estimators.tuner import REPORT_VERSION
+from braket_evqkan.files import read_document, write_document
+from braket_evqkan.jobs import layout
+from braket_evqkan.jobs.frames import frame_to_json
+from braket_evqkan.jobs.results import write_summary
+from braket_evqkan.jobs.work import Work
+
+
+class JobContext:
+    """The argument of a script's `main(job)`.
+
+    Attributes:
+        model, X, y: As they were submitted. `y` is None in a prediction job.
+        keywords: For `model.run` or `model.tune`: the device, the shots and the other options.
+            On a paid device they also carry the cap and the job's ledger, and serve one call.
+        checkpoint: The file to pass to `model.tune`. It and its folder outlive a stopped job.
+        results: A folder whose files come back with the result.
+    """
+
+    def __init__(self, work: Work) -> None:
+        self.model, self.X, self.y = work.model, work.X, work.y
+        self.results = Path(os.environ["AMZN_BRAKET_JOB_RESULTS_DIR"])
+        checkpoints = Path(os.environ["AMZN_BRAKET_CHECKPOINT_DIR"])
+        self.checkpoint = checkpoints / layout.CHECKPOINT
+        self._ledger = Ledger(checkpoints / layout.LEDGER)
+        path = Path(os.environ["AMZN_BRAKET_INPUT_DIR"], layout.CHANNEL, layout.TERMS)
+        terms = read_document(path, "job terms", layout.TERMS_VERSION, max_bytes=1_000_000)
+        self.id: str = terms["job"]
+        self.keywords = dict(work.options)
+        if terms["payment"]:
+            self.keywords |= terms["payment"] | {"ledger": self._ledger.home, "run_id": self.id}
+        self._predictions: dict[str, Any] | None = None
+        self._notes: list[str] = []
+
+    def log_metrics(self, figures: Mapping[str, Any]) -> None:
+        """Send numbers to the job's metrics, at their "step" if they have one."""
+        for name, value in figures.items():
+            if name != "step" and isinstance(value, Real) and isfinite(value):
+                log_metric(name, float(value), iteration_number=figures.get("step"))
+
+    def save_predictions(self, result: RunResult, X: pd.DataFrame) -> None:
+        """Return the result of running `X`, which is `job.X` or some of its rows, to the user."""
+        positions = self.X.index.get_indexer(X.index[result.rows])
+        self._predictions = frame_to_json(result.to_frame().set_axis(positions))
+        self._notes += result.notes
+        figures = {"rows": len(result.rows), "lost_rows": len(result.lost_rows)}
+        if result.shots.any():
+            figures["median_acceptance"] = np.median(result.acceptance)
+        self.log_metrics(figures)
+
+    def save_model(self, model: Model) -> None:
+        """Return `model` to the user."""
+        model.save(self.results / layout.MODEL)
+        if tuning := getattr(model, "tuning_", None):
+            self._notes += tuning.notes
+            write_document(self.results / layout.TUNING, "tuning", REPORT_VERSION, tuning.to_json())
+
+    def finish(self) -> None:
+        """Called after the script. The summary is written last, as the sign of a whole result."""
+        if self._ledger.has(self.id):
+            run = self._ledger.run(self.id)
+            self.log_metrics({"task_cost_usd": float(run.spent)})
+            shutil.copytree(run.folder, self.results / layout.RUN, dirs_exist_ok=True)
+        write_summary(self.results, self._predictions, self._notes)

@@ -1,0 +1,164 @@
+"""What a job computes: a model, its rows, the options and perhaps a script, held as JSON."""
+
+import ast
+import json
+import logging
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.devices.plan import Plan
+from braket_evqkan.devices.profile import DEVICE_NAMES, Profile, find_profile
+from braket_evqkan.errors import InputError
+from braket_evqkan.estimators.inputs import as_table
+from braket_evqkan.estimators.loading import ESTIMATORS, Model, from_json
+from braket_evqkan.estimators.running import parse_keywords, plan_for
+from braket_evqkan.estimators.tuning import parse_tune_keywords, plan_tuning
+from braket_evqkan.files import PathLike, read_document
+from braket_evqkan.jobs.frames import frame_from_json, frame_to_json, plain
+from braket_evqkan.runs.paid_terms import apply_terms
+from braket_evqkan.tables.names import find_columns
+
+VERSION = 1
+WORK, SCRIPT, CAPABILITIES = "work.json", "job_script.py", "capabilities.json"
+MAX_BYTES = 2 * 2**30
+MAX_SCRIPT_BYTES = 1_000_000
+IMAGE_PYTHON = (3, 12)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """`model`, `X` and `y` are read back from `document`, so a price is of what the job sees."""
+
+    document: dict[str, Any]
+    script: bytes | None = None
+    capabilities: str | None = None
+
+    @classmethod
+    def describe(
+        cls, model: Model, X: Any, y: Any, keywords: dict[str, Any], script: PathLike | None
+    ) -> "Work":
+        """Prediction if `y` is None, otherwise training."""
+        parse: Any = parse_keywords if y is None else parse_tune_keywords
+        *parsed, _ = parse(keywords)
+        options = {name: value for part in parsed for name, value in asdict(part).items()}
+        profile, capabilities = find_profile(options["device"]), None
+        if profile.kind == "emulator" and profile.name not in DEVICE_NAMES:
+            options["device"], capabilities = f"emulator:{CAPABILITIES}", profile.document
+        document = {
+            "format": "braket-evqkan job",
+            "version": VERSION,
+            "kind": "prediction" if y is None else "training",
+            "options": options,
+            **_model_and_rows(model, X, may_be_new=y is not None),
+            "y": None if y is None else {"flat": np.ndim(y) == 1, **frame_to_json(pd.DataFrame(y))},
+        }
+        return cls(document, _read_script(script) if script else None, capabilities)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Work":
+        """Read the files of an unpacked archive."""
+        script, capabilities = folder / SCRIPT, folder / CAPABILITIES
+        return cls(
+            read_document(folder / WORK, "job", VERSION, max_bytes=MAX_BYTES),
+            script.read_bytes() if script.exists() else None,
+            capabilities.read_text("utf-8") if capabilities.exists() else None,
+        )
+
+    def files(self) -> dict[str, bytes]:
+        files = {
+            WORK: json.dumps(self.document, allow_nan=False).encode(),
+            SCRIPT: self.script,
+            CAPABILITIES: self.capabilities.encode() if self.capabilities else None,
+        }
+        return {name: content for name, content in files.items() if content}
+
+    @property
+    def kind(self) -> str:
+        return self.document["kind"]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.document["options"]
+
+    @cached_property
+    def model(self) -> Model:
+        body = self.document["model"]
+        return from_json(body) if "params" in body else ESTIMATORS[body["task"]](**body["settings"])
+
+    @cached_property
+    def X(self) -> pd.DataFrame:
+        return frame_from_json(self.document["X"])
+
+    @cached_property
+    def y(self) -> pd.Series | pd.DataFrame | np.ndarray | None:
+        if (document := self.document["y"]) is None:
+            return None
+        y = frame_from_json(document)
+        y = y.iloc[:, 0] if document["flat"] else y
+        return y if isinstance(document["columns"][0]["name"], str) else y.to_numpy()
+
+    def identity(self, payment: Payment) -> str:
+        """Hash all that decides which circuits the job asks for."""
+        fitted = "params" in self.document["model"]
+        model = self.model.fingerprint() if fitted else self.document["model"]
+        work = [self.document | {"model": model}, self.capabilities, payment.debias]
+        return sha256(json.dumps(work, sort_keys=True).encode() + (self.script or b"")).hexdigest()
+
+    def profile(self, payment: Payment) -> Profile:
+        device = self.options["device"]
+        if self.capabilities:
+            return apply_terms(Profile.from_capabilities(self.capabilities, name=device), payment)
+        return apply_terms(find_profile(device), payment)
+
+    def plan(self, profile: Profile) -> Plan:
+        if self.kind == "prediction":
+            return plan_for(self.model, self.X, parse_keywords(self.options)[0], profile)
+        tuning, options, _ = parse_tune_keywords(self.options)
+        return plan_tuning(self.model, self.X, self.y, tuning, options, profile)
+
+
+def _model_and_rows(model: Model, X: Any, may_be_new: bool) -> dict[str, Any]:
+    if not isinstance(model, tuple(ESTIMATORS.values())):
+        raise InputError(
+            f"A job takes an EVQKANRegressor or an EVQKANClassifier, not {type(model).__name__}. "
+            "Open a model file with braket_evqkan.load."
+        )
+    if may_be_new and not model.__sklearn_is_fitted__():
+        settings = json.loads(json.dumps(model.get_params(), default=plain))
+        body, table = {"task": model.task, "settings": settings}, pd.DataFrame(as_table(X))
+    else:
+        for note in model.prepare(X).encoded.notes:
+            log.warning("%s", note)
+        body, table = model.to_json(), pd.DataFrame(as_table(X))
+        if model.schema_.named and all(isinstance(name, str) for name in table.columns):
+            # Other columns, such as people's names, have no business on AWS.
+            used = find_columns(table.columns, [column.name for column in model.schema_.columns])
+            table = table.iloc[:, used]
+    return {"model": body, "X": frame_to_json(table)}
+
+
+def _read_script(path: PathLike) -> bytes:
+    """Refuse now what would otherwise fail on an instance that is being paid for."""
+    script = Path(path)
+    if not script.is_file() or script.stat().st_size > MAX_SCRIPT_BYTES:
+        raise InputError(
+            f"{script} is not a Python file of at most {MAX_SCRIPT_BYTES:,} bytes. Check the path."
+        )
+    source = script.read_bytes()
+    try:
+        statements = ast.parse(source, script, feature_version=IMAGE_PYTHON).body
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{script} is not valid Python: {error}. Correct it.") from error
+    functions = [node for node in statements if isinstance(node, ast.FunctionDef)]
+    if not any(function.name == "main" and function.args.args for function in functions):
+        raise InputError(f"{script} has no function main(job), which the job would call. Add one.")
+    return source
