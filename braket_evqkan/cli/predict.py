@@ -35,12 +35,7 @@ def run(args: argparse.Namespace) -> None:
     model = load(args.model)
     table = read_rows(args.data, args, text=args.keep)
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
-    encoded = model.schema_.encode(table)
-    substituted = encoded.filled | encoded.unseen
-    del encoded  # As large as the table.
-
     frame = model.run(table, **keywords).to_frame()
-    frame["substituted"] = substituted[frame.index]
     kept = kept.iloc[frame.index].set_axis(frame.index)
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)
     write_table(pd.concat([kept, frame], axis=1), args.output)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DATA_HELP = "a CSV, TSV or .xlsx table, or - for standard input"
+SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the line of the column names; with 0 there is none, and columns are named 1, 2, ...",
     )
-    group.add_argument("--separator", metavar="CHARACTER", help="between cells, or 'tab'")
+    group.add_argument("--separator", metavar="CHARACTER", help="between cells, or tab, or space")
     group.add_argument("--encoding", help="if not Unicode or Windows-1252, such as cp1251")
     group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
 
@@ -56,7 +57,7 @@ def read_rows(path: str, args: argparse.Namespace, text: Sequence[str] = ()) -> 
         table = read_table(
             path,
             header_line=args.header_line,
-            separator="\t" if args.separator in ("tab", r"\t") else args.separator,
+            separator=SEPARATOR_NAMES.get(args.separator, args.separator),
             decimal=args.decimal,
             dates=args.dates,
             encoding=args.encoding,

@@ -1,22 +1,30 @@
-"""Text tables. chardet names the encoding, CleverCSV the separator, and pandas reads the cells."""
+"""Text tables. chardet names the encoding, CleverCSV the separator, and pandas reads the cells.
+
+The first two take as long to load as a whole prediction, so they load only when there is a choice.
+"""
 
 import csv
 import logging
+import re
 import warnings
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-import chardet
-import clevercsv
 import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.tables.cells import MISSING
-from braket_evqkan.tables.layout import Row, clean_row, find_decimal, find_header
+from braket_evqkan.tables.layout import (
+    HEADER_SEARCH_ROWS,
+    Row,
+    clean_row,
+    find_decimal,
+    find_header,
+)
 from braket_evqkan.tables.names import find_columns, name_cell, name_rows
 from braket_evqkan.tables.numbers import DECIMAL_MARKS
 
@@ -26,8 +34,10 @@ log = logging.getLogger(__name__)
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 SEPARATORS = (",", ";", "\t", "|")
 BLOCK_BYTES = 2**16
-SAMPLE_CELLS = 50_000
+SAMPLE_CELLS = 10_000
 QUOTING_ADVICE = "Put quotes round a cell that holds the separator, or check --separator."
+
+_LONG_CELL = re.compile(r'([^,;\t|"\n]{20})[^,;\t|"\n]+')
 
 
 def read_delimited(
@@ -45,11 +55,10 @@ def read_delimited(
         with path.open(encoding=encoding) as file:
             separator = separator or _find_separator(file)
             rows = _first_rows(file, separator, header_line or 0)
-            start, names = find_header([(line, clean_row(c)) for line, c in rows], header_line)
+            cleaned = [(line, clean_row(cells)) for line, cells in rows]
+            start, names = find_header(cleaned, header_line)
+            decimal = decimal or find_decimal(cleaned[start:], semicolons=separator == ";")
             below = rows[start:]
-            if not decimal:
-                cleaned = [(line, clean_row(cells)) for line, cells in below]
-                decimal = find_decimal(cleaned, semicolons=separator == ";")
             width = max([len(names), *(len(cells) for _, cells in below)])
             as_text = dict.fromkeys(find_columns(names, text), str)
             table = _parse(file, separator, decimal, start, width, as_text)
@@ -57,7 +66,7 @@ def read_delimited(
             table = table[~_blank_rows(file, table, separator)]
     except UnicodeError as error:
         raise InputError(
-            f"The table is not {encoding} text throughout ({error}). Save it as UTF-8, or name "
+            f"The file is not {encoding} text throughout ({error}). Save it as UTF-8, or name "
             "its encoding with --encoding."
         ) from error
     except (csv.Error, pd.errors.ParserError) as error:
@@ -79,22 +88,34 @@ def _find_encoding(path: Path) -> str:
         sample = next(blocks, b"")
         if sample.isascii():
             sample += next((block for block in blocks if not block.isascii()), b"")
+    if sample.isascii() and b"\0" not in sample:
+        return "utf-8"
+    import chardet
+
     found = chardet.detect(sample, max_bytes=4 * BLOCK_BYTES, include_encodings=ENCODINGS)
     if not found["encoding"]:
         raise InputError(
             "The file is neither a text table nor an .xlsx workbook. Save it as one of those, "
             "or name its encoding with --encoding."
         )
-    if not sample.isascii() and not found["encoding"].lower().startswith("utf"):
+    if not found["encoding"].lower().startswith("utf"):
         log.info("Read the text as %s. If letters look wrong, give --encoding.", found["encoding"])
     return found["encoding"]
 
 
 def _find_separator(file: TextIO) -> str:
-    # CleverCSV refuses NUL, with which some exports pad their text.
+    # CleverCSV refuses NUL, with which some exports pad their text, and can hang on a long cell.
     lines = file.read(BLOCK_BYTES).replace("\0", "").splitlines(keepends=True)[:60]
-    dialect = clevercsv.Detector().detect("".join(lines), delimiters=SEPARATORS)
-    return (dialect and dialect.delimiter) or ","  # A single column has no separator.
+    sample = _LONG_CELL.sub(r"\1", "".join(lines))
+    present = [separator for separator in SEPARATORS if separator in sample] or [","]
+    if len(present) == 1:
+        return present[0]
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=present)
+    if not (dialect and dialect.delimiter):
+        raise InputError(f"Cannot tell which of {present} separates the cells. Give --separator.")
+    return dialect.delimiter
 
 
 def _first_rows(file: TextIO, separator: str, skipped: int) -> list[Row]:
@@ -105,7 +126,7 @@ def _first_rows(file: TextIO, separator: str, skipped: int) -> list[Row]:
     for cells in islice(reader, skipped + 1000):
         rows.append((line, cells))
         line, cells_read = reader.line_num + 1, cells_read + len(cells)
-        if cells_read > SAMPLE_CELLS and len(rows) > skipped + 20:
+        if cells_read > SAMPLE_CELLS and len(rows) > skipped + HEADER_SEARCH_ROWS:
             break
     return rows
 
@@ -146,8 +167,8 @@ def _line_numbers(table: pd.DataFrame, first: int) -> pd.Index:
 
 def _blank_rows(file: TextIO, table: pd.DataFrame, separator: str) -> Array:
     """pandas reads `,,` and `NA,NA,NA` alike, but the second is a row with its cells missing."""
-    suspects = set(table.index[table.isna().all(axis=1)])
+    suspects = set(table.index[table.iloc[:, 1:].isna().all(axis=1)])
     file.seek(0)
     lines = enumerate(islice(file, max(suspects, default=0)), 1)
-    blank = [n for n, line in lines if n in suspects and not line.strip(f'{separator}" \t\n')]
+    blank = [n for n, line in lines if n in suspects and not line.strip(f'{separator}" \t\xa0\n')]
     return table.index.isin(blank)

@@ -66,7 +66,13 @@ def _likeliest_header(rows: Sequence[Row]) -> int:
     # A header has at most one line with numbers above it, such as a row of years.
     with_numbers = np.cumsum([any(map(is_number, cells)) for _, cells in wide])
     reach = len(wide) if usual <= 3 and max(words) >= usual else (with_numbers < 3).sum()
-    line, cells = wide[int(np.argmax(words[:reach]))]
+    # Of equally wordy lines, a comment or one above an empty line is the less likely header.
+    lines = {line for line, _ in rows}
+    ranks = [
+        (count, line + 1 in lines and not str(cells[0]).startswith("# "))
+        for (line, cells), count in zip(wide[:reach], words, strict=False)
+    ]
+    line, cells = wide[ranks.index(max(ranks))]
     names = [as_text(cell) for cell in cells if cell is not None]
     counting = names == [str(position) for position in range(len(names))] and len(names) > 1
     below = [count for (number, _), count in zip(wide, words, strict=True) if number > line]
@@ -74,7 +80,7 @@ def _likeliest_header(rows: Sequence[Row]) -> int:
         raise InputError(
             f"Line {line} looks like data, not column names: it has "
             f"{quote(next(filter(is_number, cells)))}. Give --header-line {line} if it is the "
-            "header, or --header-line 0 if there is none."
+            "header, or --header-line 0 if there is none; or check --separator."
         )
     return line
 

@@ -63,7 +63,11 @@ def find_columns(header: Iterable[object], wanted: Sequence[str]) -> list[int]:
         close = get_close_matches(absent[0], [name for name in names if name not in claimed], 1)
         raise InputError(
             f"The table has no column {quote_some(absent)}. Its columns are {quote_some(names)}. "
-            + (f"Is {quote(close[0])} meant?" if close else "Check the name and the header.")
+            + (
+                f"Is {quote(close[0])} meant?"
+                if close
+                else "Check the name, and the header's line and separator."
+            )
         )
     for name, found in zip(wanted, matches, strict=True):
         if len(found) > 1:

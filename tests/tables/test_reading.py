@@ -85,6 +85,15 @@ def test_an_accent_far_down_the_file_decides_the_encoding(read):
     assert table["site"].iloc[-1] == "Köln"
 
 
+def test_a_very_long_cell(read):
+    assert read(f"link,x\nhttp://{'a.' * 20_000},1\n")["x"].tolist() == [1]
+
+
+def test_columns_aligned_with_spaces(read):
+    table = read("  x     y\n 1.5  -2\n10     3\n", separator=" ")
+    assert table.to_dict("list") == {"x": [1.5, 10], "y": [-2, 3]}
+
+
 def test_a_named_encoding(read):
     assert read("x,city\n1,Омск\n".encode("cp1251"), encoding="cp1251").iloc[0, 1] == "Омск"
 
@@ -114,6 +123,9 @@ def test_a_row_that_is_only_called_total_stays(read):
         ("a,b\nu,v\nw,x\n", ["a", "b"], 2),
         ("Rows,2\nBy,me\n\na,b,c\n1,2,3\n4,5,6\n", ["a", "b", "c"], 2),
         ("a,b,c,d,e\n1,,,,\n2,,,,\n", list("abcde"), 2),
+        ("Source,lab\n\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
+        ("# made by us, today\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
+        ("x,y\n\n1,2\n\t\n3,4\n", ["x", "y"], 2),
         ("a,b\n1,2\na,b\n3,4\n", ["a", "b"], 3),
     ],
 )
