@@ -156,6 +156,11 @@ def _read(circuit: "Circuit") -> CircuitBatch:
     if circuit.parameters:
         names = ", ".join(sorted(map(str, circuit.parameters)))
         raise InputError(f"The circuit has free parameters ({names}). Bind them first.")
+    if circuit.result_types:
+        raise InputError(
+            "A batch gives counts, not result types. Rotate into the observable's basis and use "
+            "`measure` instead."
+        )
     names_by_type = {kind: name for name, kind in BRAKET_GATES.items()}
     gates: list[Gate] = []
     measured: list[int] = []

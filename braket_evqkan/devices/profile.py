@@ -107,6 +107,7 @@ def _named(name: str) -> Profile:
     return Profile.from_capabilities(document, name=name)
 
 
+@lru_cache
 def _at_arn(arn: str, name: str) -> Profile:
     if any(f"/{retired}" in arn for retired in catalog.RETIRED):
         raise InputError(f"{arn} is retired. Use one of {', '.join(catalog.ARNS)}.")

@@ -47,7 +47,7 @@ class Chip:
 
 
 def read_chip(document: Mapping[str, Any]) -> Chip | None:
-    """The calibration in a capability document, or None if it has none for qubits or means."""
+    """The calibration in a capability document, or None if it has none."""
     paradigm, standardized = document["paradigm"], document.get("standardized") or {}
     means = (document.get("provider") or {}).get("fidelity")
     if means:  # IonQ gives one figure for all qubits.
@@ -63,7 +63,8 @@ def read_chip(document: Mapping[str, Any]) -> Chip | None:
 
     gate_errors, readout_errors = {}, {}
     for qubit, properties in standardized["oneQubitProperties"].items():
-        by_type = {f["fidelityType"]["name"]: f for f in properties["oneQubitFidelity"]}
+        figures = properties["oneQubitFidelity"]
+        by_type = {(f.get("fidelityType") or {}).get("name"): f for f in figures}
         gate_errors[int(qubit)] = _first_error(
             by_type.get(f"{how}RANDOMIZED_BENCHMARKING") for how in ("", "SIMULTANEOUS_")
         )

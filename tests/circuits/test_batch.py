@@ -53,6 +53,7 @@ def test_indexing_picks_circuits():
         (Circuit().unitary([0], np.eye(2)), "Cannot take Unitary"),
         (Circuit().x(0).bit_flip(0, 0.1), "Cannot take BitFlip"),
         (Circuit().rx(0, np.nan), "finite"),
+        (Circuit().h(0).probability(), "not result types"),
         (Circuit(), "empty"),
         ([Circuit().h(0), Circuit().h(1)], "same gates"),
     ],

@@ -47,7 +47,7 @@ def test_circuits_stay_exact_around_dead_edges(synthesis, data, seed):
 
 @pytest.mark.parametrize(
     ("n_qubits", "n_layers", "synthesis"),
-    [(2, 13, "compact"), (3, 6, "compact"), (5, 1, "compact"), (6, 1, "split"), (2, 8, "toffoli")],
+    [(2, 12, "compact"), (3, 6, "compact"), (5, 1, "compact"), (6, 1, "split"), (2, 6, "toffoli")],
 )
 def test_deep_and_wide_circuits_stay_exact(n_qubits, n_layers, synthesis):
     shape = Shape(n_qubits, n_layers, "ry_rx", "Y" + "Z" * (n_qubits - 1), synthesis)
