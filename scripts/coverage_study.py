@@ -51,7 +51,7 @@ def classifier(generator: np.random.Generator) -> Any:
     return EVQKANClassifier(max_iter=60).fit(x, scores.argmax(axis=1))
 
 
-PAPER = {"preset": "paper", "wiring": "row", "n_qubits": 3}
+PAPER: dict[str, Any] = {"preset": "paper", "wiring": "row", "n_qubits": 3}
 CASES = {
     "default, 1 layer": regressor(),
     "default, 3 layers": regressor(n_layers=3),

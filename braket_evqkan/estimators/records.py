@@ -50,10 +50,9 @@ def analyse_record(path: PathLike) -> RunResult:
     try:
         model = from_json(record["model"])
         execution = replay(record, model.networks_)
-        outside, substituted, positions = (
-            np.array(record[key], dtype=kind).reshape(len(execution.x))
-            for key, kind in [("outside_range", bool), ("substituted", bool), ("positions", int)]
-        )
+        flags = np.array([record["outside_range"], record["substituted"]], dtype=bool)
+        outside, substituted = flags.reshape(2, len(execution.x))
+        positions = np.array(record["positions"], dtype=int).reshape(len(execution.x))
         rows = Rows(execution.x, outside, substituted, positions, record["table_rows"])
         parts = execution.estimates(chunks(model.networks_, len(rows.x)))
         result = reporting.collect(model, model.networks_, rows, record["device"]["name"], parts)
