@@ -1,4 +1,4 @@
-"""Price a run on IonQ, Rigetti, SV1 and DM1 side by side, offline and without credentials."""
+"""Price predicting, or with --optimizer training, on several devices side by side, offline."""
 
 import argparse
 from collections.abc import Iterator
@@ -8,12 +8,14 @@ from braket_evqkan.cli.output import add_json_option, note, print_json, print_ta
 from braket_evqkan.cli.payment_options import add_price_options, payment_keywords
 from braket_evqkan.cli.run_options import add_measurement_options, measurement_keywords
 from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, read_rows
+from braket_evqkan.cli.tune_options import add_optimizer_options, optimizer_keywords, read_examples
 from braket_evqkan.errors import InputError
 
 if TYPE_CHECKING:
     from braket_evqkan.cost.estimate import CostEstimate
 
 DEVICES = ("ionq", "rigetti", "sv1", "dm1")
+_EXTRAS = ("calibration", "mitigation", "check", "padding")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="DEVICE",
         help=f"a name or ARN (repeat for several; default: {', '.join(DEVICES)})",
+    )
+    parser.add_argument(
+        "--from-scratch", action="store_true", help="price training MODEL anew, as in evqkan tune"
+    )
+    parser.add_argument(
+        "--paper-protocol", action="store_true", help="price the paper's experiment, with no MODEL"
     )
     add_json_option(parser)
     sizes = parser.add_argument_group("sizes, without MODEL")
@@ -42,26 +50,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     job.add_argument("--instance", metavar="TYPE", help="default: ml.m5.large")
     job.add_argument("--job-minutes", type=int, metavar="N", help="default: a guess")
     add_measurement_options(parser)
+    add_optimizer_options(parser)
     add_price_options(parser)
     add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from braket_evqkan import load
     from braket_evqkan.estimators.costing import SIZES, estimate_cost
 
-    if (args.data is None) == (args.rows is None):
-        raise InputError("Give either a model and its table, or a number of rows with --rows N.")
-    model = load(args.model) if args.model else None
-    rows = read_rows(args.data, args) if args.data else args.rows
-    given = {name: getattr(args, name) for name in (*SIZES, "job", "instance", "job_minutes")}
-    keywords = {name: value for name, value in given.items() if value is not None}
-    keywords |= measurement_keywords(args) | payment_keywords(args)
+    names = (*SIZES, "paper_protocol", "job", "instance", "job_minutes")
+    keywords = {name: value for name in names if (value := getattr(args, name)) is not None}
+    keywords |= measurement_keywords(args) | optimizer_keywords(args) | payment_keywords(args)
+    keywords |= _model_and_rows(args)
 
     estimates, refusals = {}, {}
     for device in args.devices or DEVICES:
         try:
-            estimates[device] = estimate_cost(model, rows, device, **_terms(keywords, device, args))
+            estimates[device] = estimate_cost(device=device, **_terms(keywords, device, args))
         except InputError as error:
             refusals[device] = error
     if refusals and (args.devices or not estimates):
@@ -76,6 +81,24 @@ def run(args: argparse.Namespace) -> None:
         note(f"{device} cannot run this: {refusal}")
 
 
+def _model_and_rows(args: argparse.Namespace) -> dict[str, Any]:
+    from sklearn.base import clone
+
+    from braket_evqkan import load
+
+    if args.from_scratch and not args.data:
+        raise InputError("--from-scratch needs MODEL and DATA. Sizes alone always start afresh.")
+    if (args.data is None) == (args.rows is None) and not args.paper_protocol:
+        raise InputError("Give either MODEL and DATA, or a number of rows with --rows N.")
+    model = load(args.model) if args.model else None
+    if not args.data:
+        return {"model": model, "X": args.rows}
+    if not (args.from_scratch or optimizer_keywords(args)):
+        return {"model": model, "X": read_rows(args.data, args)}
+    X, y = read_examples(model, args.data, args)
+    return {"model": clone(model) if args.from_scratch else model, "X": X, "y": y}
+
+
 def _terms(keywords: dict[str, Any], device: str, args: argparse.Namespace) -> dict[str, Any]:
     """In the usual comparison, debiasing is asked of IonQ alone."""
     return keywords if args.devices or device == "ionq" else keywords | {"debias": False}
@@ -86,7 +109,7 @@ def _rows(estimates: "list[CostEstimate]") -> Iterator[list[str]]:
 
     for name in ("tasks", "circuits", "shots"):
         yield [name, *(f"{getattr(estimate, name):,}" for estimate in estimates)]
-        for purpose in ("calibration", "mitigation", "padding") if name != "tasks" else ():
+        for purpose in _EXTRAS if name != "tasks" else ():
             parts = [getattr(estimate.purposes.get(purpose), name, 0) for estimate in estimates]
             if any(parts):
                 yield [f"  for {purpose}", *(f"{part:,}" for part in parts)]

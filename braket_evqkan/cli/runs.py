@@ -103,8 +103,8 @@ def _analyse(args: argparse.Namespace) -> None:
         record = Ledger().run(args.run).record_path
         if not record.exists():
             raise InputError(
-                f"Run {args.run} has no record of predictions. If it is unfinished, run its "
-                "command again to resume it."
+                f"Run {args.run} has no record of predictions. A training run has none, a job's "
+                "comes with `evqkan job result`, and an unfinished run must be resumed first."
             )
     if args.output:
         check_table_output(args.output, [record])

@@ -49,5 +49,6 @@ def run(args: argparse.Namespace) -> None:
     print(f"Total: {dollars(total)}{left}")
     note(
         f"From the ledger in {ledger.home}, not from AWS's bill. The cost includes the unconfirmed "
-        "part: tasks that are queued, failed or ran in part."
+        "part: tasks that are queued, failed or ran in part, and the rest of a Hybrid Job's cap "
+        "until `evqkan job status` has seen it end."
     )

@@ -42,8 +42,8 @@ class Share:
 class CostEstimate:
     """What a plan costs, in US dollars. With `upper_bound`, results may make it cheaper.
 
-    `purposes` divides the circuits and shots into "prediction", "calibration", "mitigation" and
-    "padding", the extra shots that let circuits share a program set.
+    `purposes` divides the circuits and shots by what they serve, such as "prediction" or
+    "calibration". "padding" is the extra shots that let circuits share a program set.
     """
 
     device: str

@@ -9,12 +9,14 @@ from typing import Any
 
 from braket_evqkan.cost.journal import BusyError, Journal, locked
 from braket_evqkan.cost.money import ZERO
+from braket_evqkan.devices.profile_catalog import ARNS
 from braket_evqkan.files import read_document
 
 RUN_VERSION = 1
 ID_TIME = "%Y%m%d-%H%M%S"
 OPEN_STATES = ("SENDING", "SENT")
 _MAX_DOCUMENT_BYTES = 50_000_000
+_NAMES = {arn: name for name, arn in ARNS.items()}
 
 
 def start_of(run_id: str) -> datetime:
@@ -102,9 +104,9 @@ class RunLog:
 
     @property
     def unconfirmed(self) -> Decimal:
-        """The part of `spent` that AWS may not bill: tasks that are queued or did not finish."""
+        """The part of `spent` that AWS may not bill: queued and failed tasks, a job's reserve."""
         unsure = (task for task in self.tasks.values() if task.state != "COMPLETED" or task.retry)
-        return sum((task.cost for task in unsure), ZERO)
+        return sum((task.cost for task in unsure), self.amount("held"))
 
     def places(self, *states: str) -> list[str]:
         return [place for place, task in self.tasks.items() if task.state in states]
@@ -143,7 +145,7 @@ class RunLog:
         sent = self.sent
         return {
             "run": self.id,
-            "device": self.header["device"],
+            "device": _NAMES.get(self.header["device"], self.header["device"]),
             "status": self.status,
             "tasks": len(sent),
             "queued": len(self.places(*OPEN_STATES)),

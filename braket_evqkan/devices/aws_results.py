@@ -25,6 +25,9 @@ def read_outcome(s3: Any, task: dict[str, Any]) -> Outcome:
     document = folder.read("results.json") if folder.complete or is_set else {}
     shots_run = task.get("numSuccessfulShots", 0)
     if "programResults" in document:
+        if document.get("s3Location"):
+            bucket, directory = document["s3Location"]
+            folder = _Folder(s3, bucket, directory, folder.complete)
         with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
             programs = list(pool.map(folder.read_program, document["programResults"]))
         entries = [entry for entry, _ in programs]
@@ -92,7 +95,7 @@ def _measured(entry: dict[str, Any], shots: int) -> Measured | None:
         counts = {key: int(n) if n.is_integer() else n for key, n in expected.items()}
     else:
         return None
-    return {"qubits": entry["measuredQubits"], "counts": counts}
+    return {"qubits": entry.get("measuredQubits") or [], "counts": counts}
 
 
 def _milliseconds(result: dict[str, Any]) -> int:

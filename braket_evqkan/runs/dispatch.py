@@ -133,18 +133,19 @@ class Dispatcher:
             self._longest = max(self._longest, entry.cost)
         retries = self._parts.absorb(part, self.run.results(part.place) or [], entry.arn)
         self._advance(1 - len(retries))
-        failures = part.failures
-        if retries and part.place in self._watched:
-            failures += 1
+        watched = part.place in self._watched
+        self._watched.discard(part.place)
+        failures = part.failures + watched
+        if retries and retries[0].place not in self.run.tasks:
             missed = sum(len(retry.pieces) for retry in retries)
             story = (
                 f"The task {entry.arn} ended as {entry.state} with {missed} of its "
                 f"{len(part.pieces)} circuits not run ({entry.reason or 'AWS gave no reason'})."
             )
-            if entry.state == "CANCELLED" or not entry.retryable or failures == MAX_ATTEMPTS:
+            final = entry.state == "CANCELLED" or not entry.retryable or failures == MAX_ATTEMPTS
+            if watched and final:
                 raise DeviceError(f"{story} That was attempt {failures}; no other was made.")
-            log.warning("%s Sending those again.", story)
-        self._watched.discard(part.place)
+            log.warning("%s Those will be sent again.", story)
         self._ready.extend(replace(retry, failures=failures) for retry in retries)
 
     def _wait(self, seconds: float) -> None:

@@ -52,6 +52,17 @@ def require_no_twin(ledger: Ledger, payment: Payment, work: Work) -> None:
         )
 
 
+def warn_of_abandoned(ledger: Ledger) -> None:
+    """Someone who stops a run and changes an option may think that its tasks have gone too."""
+    for run in ledger.runs():
+        if "job" not in run.header and run.places(*OPEN_STATES) and run.status == "unfinished":
+            log.warning(
+                "Run %s was left with tasks queued, which AWS bills. Resume it, or use "
+                "`evqkan runs cancel %s`.",
+                *(run.id, run.id),
+            )
+
+
 @contextmanager
 def holding(run: RunLog, payment: Payment) -> Iterator[None]:
     """Lock the run. Then mark it finished, or tell whoever is stopped where it stands."""

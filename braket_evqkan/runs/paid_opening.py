@@ -25,7 +25,12 @@ from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.runs.dispatch import Dispatcher
-from braket_evqkan.runs.paid_claim import holding, require_no_twin, run_to_continue
+from braket_evqkan.runs.paid_claim import (
+    holding,
+    require_no_twin,
+    run_to_continue,
+    warn_of_abandoned,
+)
 from braket_evqkan.runs.paid_terms import apply_terms
 
 log = logging.getLogger(__name__)
@@ -80,13 +85,14 @@ def begin(
         )
     else:
         log.info("Starting run %s. %s", run.id, cap.estimate.headline)
+        warn_of_abandoned(ledger)
     return plan, Dispatcher(books, cap, profile)
 
 
 def cancel_run(run: RunLog) -> None:
     """Cancel the run's queued tasks. It keeps its counts, and can still be resumed."""
     if "job" in run.header:
-        raise InputError(f"Run {run.id} is a job: use `evqkan job cancel {run.header['job']}`.")
+        raise InputError(f"Run {run.id} is a job: use `evqkan job cancel {run.id}`.")
     if run.in_use:
         raise BusyError(
             f"Run {run.id} is in use by a process that would send more tasks. Stop that one first."

@@ -1,5 +1,6 @@
 """A command that is killed at a chosen line. The fork server loads this, and so stays warm."""
 
+import gc
 import os
 import signal
 import sys
@@ -32,11 +33,13 @@ def warm_up():
         boto3.Session().client(service)
     rows = np.linspace(0, 1, 20).reshape(10, 2)
     EVQKANRegressor(n_layers=2, max_iter=1).fit(rows, rows[:, 0]).run(rows, shots=100)
+    gc.freeze()
 
 
 def run_until(line, arguments, environment, lines_run):
     """Run the command, and die by SIGKILL on reaching watched line number `line`."""
     os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
 
     def count(frame, event, argument):
         lines_run.value += 1

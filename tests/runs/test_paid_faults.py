@@ -155,6 +155,13 @@ def test_an_independent_run_is_not_told_to_repeat_its_command(aws):
     assert "replace --new-run with --resume" in stop_with_tasks_queued(aws, resume=False)
 
 
+def test_other_work_warns_of_tasks_that_were_left_queued(aws, caplog):
+    stop_with_tasks_queued(aws)
+    aws.hold = False
+    run_work("ionq", 1, identity="b")
+    assert "was left with tasks queued" in caplog.text
+
+
 def test_ctrl_c_says_what_is_queued_and_how_to_go_on(aws, monkeypatch):
     def interrupt(seconds):
         raise KeyboardInterrupt

@@ -76,7 +76,12 @@ def test_a_kill_at_any_line_loses_nothing_and_pays_nothing_twice(trial):
         trial.finish(trial.start(line), -signal.SIGKILL)
 
 
-def test_a_kill_between_a_submission_and_its_reply(trial):
+@pytest.mark.parametrize(("name", "exit_code"), [("SIGKILL", -9), ("SIGINT", 130)])
+def test_a_signal_between_a_submission_and_its_reply(trial, name, exit_code):
+    def stop(task):
+        if len(trial.aws.tasks) == 1:
+            os.kill(process.pid, getattr(signal, name))
+
     process = trial.start(line=0)
-    trial.aws.on_create = lambda task: len(trial.aws.tasks) == 1 and process.kill()
-    trial.finish(process, -signal.SIGKILL)
+    trial.aws.on_create = stop
+    trial.finish(process, exit_code)

@@ -1,5 +1,6 @@
 """Real models through the real SDK, against the fake service's own bill."""
 
+import copy
 import json
 
 import numpy as np
@@ -82,6 +83,17 @@ def test_a_real_calibration_changes_the_qubits_and_not_the_bill(
 ):
     aws.devices[arn].calibration = json.loads(shared_file(f"devices/{name}.json").read_text())
     run_as_estimated(aws, models[3], X[:2], arn, shots=2000)
+
+
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+@pytest.mark.parametrize("optimizer", ["adam", "spsa"])
+def test_the_estimate_of_training_is_its_bill(aws, models, device, optimizer):
+    model, rows = copy.deepcopy(models[1]), X[:4]
+    keywords = {"optimizer": optimizer, "steps": 2, "batch_size": 1, "check_rows": 2}
+    keywords |= {"synthesis": "split" if device == "rigetti" else "compact"}
+    estimate = estimate_cost(model, rows, device, **keywords)
+    model.tune(rows, model.predict(rows), device=device, max_cost=estimate.total, **keywords)
+    assert (estimate.total, estimate.tasks) == (aws.bill, len(aws.tasks))
 
 
 def test_a_pilot_pays_for_its_rows_alone(aws, models):

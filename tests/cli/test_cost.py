@@ -1,0 +1,80 @@
+import json
+import runpy
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from braket_evqkan import EVQKANRegressor, estimate_cost
+from braket_evqkan.cli.main import main
+
+
+def totals(capsys, *arguments):
+    assert main(["cost", *map(str, arguments), "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    return {
+        device: found.get("error") or Decimal(found["total"]) for device, found in report.items()
+    }
+
+
+def test_four_devices_stand_side_by_side(capsys):
+    assert main(["cost", "--rows=25", "--shots=4000", "--extrapolation=1,3", "--job"]) == 0
+    printed = capsys.readouterr()
+    lines = printed.out.splitlines()
+    assert lines[0].split() == ["ionq", "rigetti", "sv1", "dm1"]
+    for label in ("for calibration", "for mitigation", "task fees", "shot fees", "instance fees"):
+        assert label in printed.out
+    total = estimate_cost(None, 25, "ionq", 4000, extrapolation=True, job=True).total
+    assert Decimal(lines[-1].split()[1].strip("$").replace(",", "")) - total < Decimal("0.01")
+    assert "list prices of 2026-05" in printed.err
+
+
+def test_a_model_and_its_table_are_priced_as_in_python(tmp_path, capsys):
+    table = pd.DataFrame(np.random.default_rng(0).uniform(size=(40, 3)), columns=[*"aby"])
+    X, y = table[["a", "b"]], table.y
+    model = EVQKANRegressor(max_iter=5).fit(X, y)
+    files = tmp_path / "model.json", tmp_path / "table.csv"
+    model.save(files[0])
+    table.to_csv(files[1], index=False)
+    for option, expected in [
+        ("--precision=0.01", estimate_cost(model, X, precision=0.01)),
+        ("--optimizer=cobyla", estimate_cost(model, X, optimizer="cobyla")),
+        ("--from-scratch", estimate_cost(EVQKANRegressor(), X, y=y)),
+    ]:
+        assert totals(capsys, *files, "--device=ionq", option) == {"ionq": expected.total}
+
+
+def test_debiasing_and_a_price_change_only_their_own_column(capsys):
+    plain = totals(capsys, "--rows=1")
+    changed = totals(capsys, "--rows=1", "--debias", "--price=sv1.per_minute=0.15")
+    assert changed["ionq"] == 3 * Decimal("200.30")
+    assert (changed["rigetti"], changed["sv1"]) == (plain["rigetti"], 2 * plain["sv1"])
+
+
+def test_a_device_that_cannot_run_the_work_leaves_the_others_priced(capsys):
+    found = totals(capsys, "--rows=1", "--layers=9")
+    assert "dm1 takes at most 17" in found["dm1"]
+    assert found["sv1"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "--rows N"),
+        (["--rows=-1"], "number of rows must be"),
+        (["--rows=5", "--from-scratch"], "needs MODEL and DATA"),
+        (["--rows=5", "--device=rigetti", "--debias"], "Only IonQ"),
+        (["--rows=5", "--price=per_shot=free"], "per_shot must be an amount"),
+    ],
+)
+def test_mistakes_get_a_message(capsys, arguments, message):
+    assert main(["cost", *arguments]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_the_docs_hold_the_prices_that_the_script_prints(capsys):
+    root = Path(__file__).parents[2]
+    runpy.run_path(str(root / "scripts" / "estimate_cost.py"))["print_prices"]()
+    assert capsys.readouterr().out in (root / "docs" / "cost.md").read_text(encoding="utf-8")
