@@ -58,6 +58,13 @@ class Runner:
     def plan(self, schedule: Schedule, profile: Profile) -> Plan:
         return planning.plan_schedule(schedule, self._options, profile, self._pilot_notes())
 
+    def check(self, profile: Profile) -> Plan:
+        """Refuse all that a run on `profile` would refuse, short of its cap, and give its plan."""
+        schedule = self.schedule(profile)
+        self._require_runnable(schedule, profile)
+        choose_reference(self._networks, schedule.reference_rows)
+        return self.plan(schedule, profile)
+
     def run_without_shots(self, profile: Profile) -> RunResult:
         self._say(self._table_notes, logging.WARNING)
         self._say(self._pilot_notes())
@@ -79,9 +86,7 @@ class Runner:
             meter: Meter = ExactMeter(profile, np.random.default_rng(seed))
             parts = chunks(self._networks, n_rows)
         else:
-            # The last round is the widest, and must be refused before the others have been run.
-            for shape in reversed(schedule.shapes):
-                require_simulable(bench.template(shape), profile)
+            self._require_runnable(schedule, profile)
             self._announce(self.plan(schedule, profile), schedule)
             calibration = bench.calibration(schedule.shapes, schedule.shots)
             meter = CircuitMeter(SimulatedSampler(profile, seed), bench, calibration)
@@ -102,8 +107,7 @@ class Runner:
         def make_plan(profile: Profile) -> Plan:
             schedule = schedules[profile] = self.schedule(profile)
             if payment.max_cost is not None:  # Otherwise the refusal that shows the price is next.
-                _require_recordable(schedule)
-                self._require_survivors(schedule, profile)
+                self._require_runnable(schedule, profile)
             return self.plan(schedule, profile)
 
         self._say(self._table_notes, logging.WARNING)
@@ -148,6 +152,14 @@ class Runner:
         digest = sha256(json.dumps(work, sort_keys=True).encode())
         digest.update(np.ascontiguousarray(self._rows.x, dtype="<f8").data)
         return digest.hexdigest()
+
+    def _require_runnable(self, schedule: Schedule, profile: Profile) -> None:
+        if profile.paid:
+            _require_recordable(schedule)
+            self._require_survivors(schedule, profile)
+        elif profile.kind != "exact":
+            for shape in reversed(schedule.shapes):  # The widest first.
+                require_simulable(Bench(profile, self._options).template(shape), profile)
 
     def _require_survivors(self, schedule: Schedule, profile: Profile) -> None:
         strata = {shape.strata for shape in schedule.shapes}

@@ -8,9 +8,12 @@ import pytest
 from braket.devices import LocalSimulator
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
+from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
+from braket_evqkan.estimators.runner import Runner
 from braket_evqkan.measurement.postselection import PostselectionError, postselect
 from braket_evqkan.paper.tasks import fitting_task
+from braket_evqkan.runs.options import RunOptions
 
 X = pd.DataFrame(np.random.default_rng(0).random((120, 3)), columns=["a", "b", "c"])
 TARGETS = pd.DataFrame({"load": 500 + 80 * np.sin(3 * X.a) * X.b, "wear": X.c - X.a})
@@ -208,6 +211,14 @@ def test_bad_requests_are_refused_before_any_work(model, tmp_path):
         model.run(X, precision=1e-6)
     with pytest.raises(InputError, match="no folder"):
         model.run(X, shots=10, record=tmp_path / "missing" / "record.json")
+
+
+def test_a_run_can_be_checked_offline_without_being_started(model):
+    options, rigetti = RunOptions(shots=10, readout_correction=False), find_profile("rigetti")
+
+    assert Runner(model, X, options).check(rigetti).shots == 10 * len(X)
+    with pytest.raises(PostselectionError, match="Fewer than 3"):
+        Runner(scrambled(model), X, options).check(rigetti)
 
 
 def test_rows_that_would_waste_money_are_refused_before_the_first_task(model, aws):
