@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> None:
     table = read_rows(args.data, args, text=args.keep)
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
     frame = model.run(table, **keywords).to_frame()
+    del table  # A large table and its output need not be in memory together.
     kept = kept.iloc[frame.index].set_axis(frame.index)
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)
     write_table(pd.concat([kept, frame], axis=1), args.output)

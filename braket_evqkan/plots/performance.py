@@ -92,6 +92,7 @@ def plot_importance(model: Any, X: Any, y: Any) -> Figure:
     )
     axes = figure.subplots()
     axes.barh(range(len(shown)), shown, tick_label=[literal(name) for name in shown.index])
+    axes.margins(y=0.02)
     axes.set_xlabel(f"fall in {'accuracy' if is_classifier(model) else 'R²'} when shuffled")
     return figure
 

@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.runs.execution import evaluate_all
 from braket_evqkan.tables import Column
 from braket_evqkan.tables.labels import match_labels
@@ -78,14 +77,19 @@ class Probe:
         """Values over a column's training range, or the positions of its categories."""
         if column.categories:
             return np.arange(len(column.categories))
-        units, levels = self.model.input_maps_.corners[column.first_feature]
+        maps = self.model.input_maps_
+        ends, (units, levels) = (
+            maps.seen[:, column.first_feature],
+            maps.corners[column.first_feature],
+        )
         # Splines are even in the mapped feature, so that is where their detail is.
-        return np.unique(np.interp(np.linspace(0, 1, points), levels, units))
+        inner = np.linspace(*np.interp(ends, units, levels), points)[1:-1]
+        return np.unique(np.append(np.interp(inner, levels, units), ends))
 
     def mapped(self, column: Column, values: Array) -> Array:
         """The network's features `[value, feature]` for values of one column."""
         block = column.one_hot(values.astype(int)) if column.categories else values[:, None]
-        return InputMaps(self.model.input_maps_.corners[column.features])(block.astype(float))[0]
+        return self.model.input_maps_.select(column.features)(block.astype(float))[0]
 
     def respond(self, x: Array, settings: dict[Column, Array]) -> Array:
         """Targets or probabilities `[setting, row, response]`, with each setting in every row."""

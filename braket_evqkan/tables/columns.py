@@ -66,7 +66,7 @@ class Column:
             return self._encode_categories(column)
         values = to_days(column) if self.kind == "date" else to_numbers(column)
         missing = np.isnan(values)
-        median = from_days(self.fill) if self.kind == "date" else f"{self.fill:g}"
+        median = str(from_days(self.fill))[:10] if self.kind == "date" else f"{self.fill:g}"
         notes = self._report(column, missing, "is empty", f"the training median, {median}")
         return np.where(missing, self.fill, values)[:, None], missing, np.zeros_like(missing), notes
 

@@ -13,7 +13,7 @@ from braket_evqkan.tables.cells import Cells
 from braket_evqkan.tables.numbers import TEXT_ADVICE
 
 DATE_ORDERS = ("day-first", "month-first")
-SECONDS_A_DAY = 86_400
+MILLISECONDS_A_DAY = 86_400_000
 
 _TIME = r"((?:T|,? )\d{1,2}:\d\d.*)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -46,7 +46,7 @@ def to_days(column: pd.Series) -> Array:
 
 
 def from_days(days: Array | float) -> Any:
-    return np.round(np.multiply(days, SECONDS_A_DAY)).astype("datetime64[s]")
+    return np.round(np.multiply(days, MILLISECONDS_A_DAY)).astype("datetime64[ms]")
 
 
 def _days(column: pd.Series) -> Array:

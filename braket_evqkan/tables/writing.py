@@ -1,5 +1,6 @@
 """CSV that a spreadsheet opens without running anything in it."""
 
+import io
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -29,7 +30,8 @@ def write_table(frame: pd.DataFrame, path: PathLike | None = None) -> None:
         if column.dtype.kind == "O":
             safe[position] = column.astype(object).map(as_literal)
     header = [as_literal(str(name)) for name in frame.columns]
-    content = safe.to_csv(index=False, header=header, lineterminator="\n").encode()
+    safe.to_csv(buffer := io.BytesIO(), index=False, header=header, lineterminator="\n")
+    content = buffer.getvalue()
     if path is None or path == "-":
         sys.stdout.flush()
         sys.stdout.buffer.write(content)

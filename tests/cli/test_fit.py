@@ -63,6 +63,13 @@ def test_the_plain_report_and_the_notes_name_the_files_lines():
     assert "exact 1,000 shots linear constant R² 0.9" in " ".join(done.out.split())
 
 
+def test_a_mistyped_target_is_named_by_its_line():
+    table = plants()
+    table.loc[3, "height"] = None
+    table.loc[worst := table["height"].idxmax(), "height"] *= 10
+    assert f"looks mistyped in line {worst + 2}:" in fit(table, "--no-score").err
+
+
 def test_several_targets():
     found = report(plants().eval("depth = -heat"), "--target", "depth")
     assert found["columns"] == ["heat", "soil", "noise"]
