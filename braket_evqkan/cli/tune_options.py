@@ -6,13 +6,16 @@ from typing import Any
 
 from braket_evqkan.cli.run_options import add_run_options, run_keywords
 from braket_evqkan.cli.table_options import read_rows
-from braket_evqkan.training.device.options import OPTIMIZERS, TuneOptions
+from braket_evqkan.training.device.options import OPTIMIZERS, UNSUPPORTED, TuneOptions
 
 
 def add_tune_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `tune_keywords` reads: the optimiser, device, shots and payment."""
     add_optimizer_options(parser)
     add_run_options(parser)
+    for action in parser._actions:
+        if action.dest in UNSUPPORTED:  # Left in, so that whoever tries one is told why not.
+            action.help = argparse.SUPPRESS
 
 
 def add_optimizer_options(parser: argparse.ArgumentParser) -> None:

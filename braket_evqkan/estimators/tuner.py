@@ -33,6 +33,7 @@ from braket_evqkan.training.objective import evaluate
 logger = logging.getLogger(__name__)
 
 REPORT_VERSION = 1
+TUNED_FOR = "This model was tuned to make up for the noise of"
 
 
 class Tuner:
@@ -50,9 +51,20 @@ class Tuner:
         self._notes: list[str] = []
 
     def course(self, profile: Profile) -> Course:
-        sizes = self._exact.networks, len(self._exact.x)
-        choices = self._tuning, self._options, profile
-        return chart_course(*sizes, *choices, warm_start=self._warm_start)
+        networks, rows = self._exact.networks, len(self._exact.x)
+        return chart_course(
+            networks, rows, self._tuning, self._options, profile, warm_start=self._warm_start
+        )
+
+    def check(self, profile: Profile) -> Course:
+        """Refuse, before anything is run, what has no survivors or cannot be simulated."""
+        course = self.course(profile)
+        if self._options.uses_shots:
+            self._require_survivors(course)
+        if profile.kind in ("local", "emulator"):
+            for shape in reversed(course.schedule.shapes):
+                require_simulable(course.bench.template(shape), profile)
+        return course
 
     def tune(
         self,
@@ -62,18 +74,13 @@ class Tuner:
         path: PathLike | None,
     ) -> Any:
         """Return the model to keep, with the report as its `tuning_`."""
-        course, params = self.course(profile), self._start.params_
-        if self._options.uses_shots:
-            self._require_survivors(course)
+        course, params = self.check(profile), self._start.params_
         work = self._work(course)
         saved = None if path is None else read_checkpoint(path, work, len(params))
         trainer = Trainer(self._exact, params, course, self._tuning.learning_rate, callback, path)
         self._say(*self._table_notes)
         if profile.paid:
             return self._tune_paid(trainer, work, saved, payment)
-        if profile.kind != "exact":
-            for shape in reversed(course.schedule.shapes):
-                require_simulable(course.bench.template(shape), profile)
         self._say(*(course.notes() if profile.kind == "exact" else course.plan().notes))
         return self._conclude(self._report(trainer, work, saved), profile)
 
@@ -132,8 +139,8 @@ class Tuner:
     def _trained(self, report: TuningReport, profile: Profile) -> Any:
         model = copy(self._start)
         model.params_, model.history_, model.held_out_ = report.params, list(report.history), None
-        if profile.noisy:
-            model.notes_ = list(dict.fromkeys([*model.notes_, _noise_note(profile)]))
+        model.notes_ = [note for note in model.notes_ if not note.startswith(TUNED_FOR)]
+        model.notes_ += [_noise_note(profile)] * profile.noisy
         return model
 
     def _settings(self, course: Course) -> dict[str, Any]:
@@ -157,12 +164,12 @@ class Tuner:
 
     def _require_survivors(self, course: Course) -> None:
         acceptance = evaluate(self._exact.networks, self._start.params_, self._exact.x)[1]
-        typical = max(float(np.median(acceptance.min(axis=1))), 1e-300)
+        typical = max(float(np.median(acceptance.min(axis=1))), 1e-12)
         if typical * max(course.shots, course.bench.profile.min_shots) < MIN_EXPECTED_KEPT:
             raise PostselectionError(
                 f"At acceptance {typical:.2g}, fewer than {MIN_EXPECTED_KEPT} of {course.shots:,} "
                 "shots would survive postselection in most rows, so nothing was run. Use about "
-                f"{ENOUGH_KEPT / typical:.2g} shots, or fewer layers."
+                f"{ENOUGH_KEPT / typical:,.0f} shots, or fewer layers."
             )
 
     def _say(self, *notes: str, level: int = logging.INFO) -> None:
@@ -182,6 +189,6 @@ def _untrained(model: Any, X: Any, y: Any, options: RunOptions) -> Any:
 
 def _noise_note(profile: Profile) -> str:
     return (
-        f"This model was tuned to make up for the noise of {profile.name}. Run it there, with the "
-        "same options: its exact predictions may be worse."
+        f"{TUNED_FOR} {profile.name}. Run it there, with the same options: its exact "
+        "predictions may be worse."
     )

@@ -17,6 +17,7 @@ class Check(NamedTuple):
     """Mean losses, with no penalty, of the `rows` that both models had survivors for.
 
     `stderr` is that of their difference. All three are None with fewer than two such rows.
+    `lost_before` and `lost_after` count the measurements that had no survivor.
     """
 
     rows: int
@@ -41,15 +42,15 @@ def split_rows(n_rows: int, course: Course, seed: int) -> tuple[Array, Array]:
     return np.sort(order[course.check_rows * course.held_out :]), order[: course.check_rows]
 
 
-def compare(
-    objective: DeviceObjective, start: Array, tuned: Array, rows: Array, held_out: bool
-) -> Check:
+def compare(objective: DeviceObjective, start: Array, tuned: Array, rows: Array) -> Check:
     """Both models get new shots in the same rounds, so neither luck nor drift favours one."""
-    old, new = objective.measure([start, tuned], rows, "check")
-    alive = old.alive & new.alive
-    count, lost = int(alive.sum()), (int((~old.alive).sum()), int((~new.alive).sum()))
-    if count < 2:
-        return Check(count, held_out, None, None, None, *lost)
-    before, after = objective.row_losses(old, alive), objective.row_losses(new, alive)
+    course = objective.course
+    repeated = rows.repeat(course.check_repeats)
+    old, new = objective.measure([start, tuned], repeated, "check")
+    alive, lost = old.alive & new.alive, (int((~old.alive).sum()), int((~new.alive).sum()))
+    _, row, repeats = np.unique(repeated[alive], return_inverse=True, return_counts=True)
+    if (count := len(repeats)) < 2:
+        return Check(count, course.held_out, None, None, None, *lost)
+    before, after = (np.bincount(row, objective.row_losses(m, alive)) / repeats for m in (old, new))
     stderr = float(np.std(before - after, ddof=1) / np.sqrt(count))
-    return Check(count, held_out, float(before.mean()), float(after.mean()), stderr, *lost)
+    return Check(count, course.held_out, float(before.mean()), float(after.mean()), stderr, *lost)

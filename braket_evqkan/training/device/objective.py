@@ -83,7 +83,7 @@ class Measured(NamedTuple):
 
     @property
     def alive(self) -> Array:
-        return ~np.isnan(self.outputs).any(axis=1)
+        return ~np.isnan(self.outputs.sum(axis=1))
 
 
 class DeviceObjective:
@@ -93,7 +93,7 @@ class DeviceObjective:
     """
 
     def __init__(self, exact: Objective, course: Course, meter: Meter) -> None:
-        self.exact, self._course, self._meter = exact, course, meter
+        self.exact, self.course, self._meter = exact, course, meter
         self._total_weight = exact.loss.weights.sum()
         self._acceptance_weight = exact.penalty.acceptance if exact.penalty else 0.0
 
@@ -101,8 +101,8 @@ class DeviceObjective:
         self, points: Sequence[Array], rows: Array, purpose: str = "training", shift_shots: int = 0
     ) -> list[Measured]:
         """Measure `rows` at each of the parameter arrays `points`, in rounds that they share."""
-        networks, schedule = self.exact.networks, self._course.schedule
-        group = Group(self.exact.x[rows], np.full(len(rows), self._course.shots), purpose)
+        networks, schedule = self.exact.networks, self.course.schedule
+        group = Group(self.exact.x[rows], np.full(len(rows), self.course.shots), purpose)
         parts = list(zip(networks, param_slices(networks), schedule.networks, strict=True))
         traces = [
             Trace(TrainedNetwork(network, point[own]), rounds, group, shift_shots)

@@ -12,7 +12,6 @@ from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.progress import progress
 from braket_evqkan.training.cobyla import minimize_cobyla
 from braket_evqkan.training.device.objective import DeviceObjective, Measured
-from braket_evqkan.training.device.plan import Course
 from braket_evqkan.training.device.step_sizes import StepSizes
 
 MOMENTUM = {"adam": 0.8, "spsa": 0.0}
@@ -40,13 +39,12 @@ class Optimizer:
     def __init__(
         self,
         objective: DeviceObjective,
-        course: Course,
         rows: Array,
         sizes: StepSizes,
         seed: int,
         report: Callable[[State, Entry], None],
     ) -> None:
-        self._objective, self._course, self._rows = objective, course, rows
+        self._objective, self._course, self._rows = objective, objective.course, rows
         self._sizes, self._seed, self._report = sizes, seed, report
         self._shuffled = lru_cache(maxsize=1)(self._shuffle)
 

@@ -10,6 +10,13 @@ from braket_evqkan.runs.options import MAX_SHOTS
 OPTIMIZERS = ("adam", "spsa", "cobyla")
 MAX_STEPS = 100_000
 MAX_BATCH = 1_000_000
+# The options of a run that training refuses, and what it says.
+UNSUPPORTED = {
+    "precision": "Give shots: a row's error bar changes as the model does.",
+    "extrapolation": "Training adapts the model to the noise that extrapolation would remove.",
+    "reference_rows": "Training adapts the model to the noise that they would remove.",
+    "sample": "For a pilot, take fewer steps.",
+}
 
 
 @dataclass(frozen=True)

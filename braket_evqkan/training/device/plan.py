@@ -16,7 +16,7 @@ from braket_evqkan.runs.circuit_meter import Bench
 from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
 from braket_evqkan.runs.sampler import Request
 from braket_evqkan.runs.schedule import Schedule, Setting, make_schedule
-from braket_evqkan.training.device.options import TuneOptions
+from braket_evqkan.training.device.options import UNSUPPORTED, TuneOptions
 from braket_evqkan.training.device.shift_rule import count_shifts
 from braket_evqkan.training.paper_method import PAPER_TRIALS
 
@@ -25,16 +25,15 @@ STEPS = {"adam": (30, 150), "spsa": (200, 1000), "cobyla": (PAPER_TRIALS, PAPER_
 BATCH_SIZES = {"adam": 16, "spsa": 16, "cobyla": 64}
 SHIFT_SHARE = 8
 CHECK_ROWS = 64
+# The check measures its rows as often as this share of the training's shots allows, within limits.
+CHECK_SHARE = 0.4
+MAX_CHECK_REPEATS = 8
 # The check's rows are kept out of training when a quarter of the table is at least this many.
 MIN_HELD_OUT = 5
 # What one step may hold in memory, in numbers.
 MAX_STEP_NUMBERS = 2**26
-UNSUPPORTED = {
-    "precision": "Give shots: a row's error bar changes as the model does.",
-    "extrapolation": "Training adapts the model to the noise that extrapolation would remove.",
-    "reference_rows": "Training adapts the model to the noise that they would remove.",
-    "sample": "For a pilot, take fewer steps.",
-}
+# COBYLA keeps square matrices of this side, and spends a trial on each parameter before it moves.
+MAX_COBYLA_PARAMS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +43,7 @@ class Course:
     bench: Bench
     schedule: Schedule
     optimizer: str
+    n_params: int
     warm_start: bool
     steps: int
     batch_size: int
@@ -51,6 +51,13 @@ class Course:
     shift_shots: int
     check_rows: int
     held_out: bool
+
+    @property
+    def check_repeats(self) -> int:
+        """How often the check measures each of its rows with each of its two models."""
+        batches = self.steps * (1 if self.optimizer == "cobyla" else 2)  # Shifts count as one.
+        affordable = CHECK_SHARE * batches * self.batch_size / (2 * max(self.check_rows, 1))
+        return int(np.clip(affordable, 1, MAX_CHECK_REPEATS))
 
     def calibration(self) -> list[Request]:
         """The readout calibration, which is measured once, with the first round."""
@@ -65,7 +72,7 @@ class Course:
         rounds = [Round(first), Round(step[0], self.steps - 1)]
         rounds += [Round(demands, self.steps) for demands in step[1:]]
         if self.check_rows:
-            rounds += map(Round, self._rounds(2 * self.check_rows, "check"))
+            rounds += map(Round, self._rounds(2 * self.check_rows * self.check_repeats, "check"))
         upper_bound = len(step) > 1 or self.optimizer == "cobyla"
         needed = tuple(round_ for round_ in rounds if round_.repeats)
         return Plan(self.bench.profile, needed, upper_bound, self.notes())
@@ -73,12 +80,18 @@ class Course:
     def notes(self) -> tuple[str, ...]:
         shifts = f" and {self.shift_shots:,} for each shift" if self.shift_shots else ""
         check = f", then a check on {self.check_rows:,} rows" if self.check_rows else ""
-        summary = (
+        options, profile = self.bench.options, self.bench.profile
+        amount = f"{self.shots:,} shots{shifts}" if options.uses_shots else "exact probabilities"
+        notes = [
             f"Training with {self.optimizer}: {self.steps:,} steps of {self.batch_size:,} rows at "
-            f"{self.shots:,} shots{shifts}{check}."
-        )
-        bench = self.bench
-        return summary, *planning.schedule_notes(self.schedule, bench.options, bench.profile)
+            f"{amount}{check}."
+        ]
+        if self.optimizer == "cobyla" and self.steps < 2 * self.n_params:
+            notes.append(
+                f"COBYLA spends its first {self.n_params + 1:,} trials on one parameter each, so "
+                "it will learn little in this many. Adam needs far fewer shots."
+            )
+        return *notes, *planning.schedule_notes(self.schedule, options, profile)
 
     def _rounds(self, rows: int, purpose: str, shift_shots: int = 0) -> list[tuple[Demand, ...]]:
         def demands(setting: Setting) -> list[Demand]:
@@ -109,6 +122,12 @@ def chart_course(
         if getattr(options, name):
             raise InputError(f"Training does not take {name}. {advice}")
     optimizer, shots = tuning.optimizer, options.shots or DEFAULT_SHOTS
+    n_params = sum(network.n_params for network in networks)
+    if optimizer == "cobyla" and n_params > MAX_COBYLA_PARAMS:
+        raise InputError(
+            f"COBYLA takes at most {MAX_COBYLA_PARAMS:,} parameters, and this model has "
+            f"{n_params:,}. Use adam or spsa."
+        )
     wanted = CHECK_ROWS * warm_start if tuning.check_rows is None else tuning.check_rows
     held_out = bool(wanted) and rows // 4 >= MIN_HELD_OUT
     check_rows = min(wanted, rows // 4 if held_out else rows)
@@ -116,6 +135,7 @@ def chart_course(
         Bench(profile, options),
         make_schedule(networks, _alike(shots, 1), options, profile),
         optimizer,
+        n_params,
         warm_start,
         tuning.steps or STEPS[optimizer][not warm_start],
         min(tuning.batch_size or BATCH_SIZES[optimizer], rows - check_rows * held_out),
@@ -161,7 +181,7 @@ def _require_room(course: Course) -> None:
 
     for name, needed in [
         ("batch_size", numbers(course.batch_size, bool(course.shift_shots))),
-        ("check_rows", numbers(course.check_rows, False)),
+        ("check_rows", numbers(course.check_rows * course.check_repeats, False)),
     ]:
         if needed > MAX_STEP_NUMBERS:
             rows = getattr(course, name)

@@ -9,13 +9,14 @@ from braket_evqkan.training.objective import Objective, evaluate
 PROBED_ROWS = 256
 PROBES = 4
 PROBE_SIZE = 1e-2
-# What a step of random signs does to the outputs: from a trained model, and from scratch.
-RANDOM_MOVES = {"adam": (0.01, 0.05), "spsa": (0.005, 0.03), "cobyla": (0.1, 1.0)}
-# The most that any one step may do.
-LARGEST_MOVES = (0.03, 0.3)
-PERTURBATION_MOVES = (0.05, 0.1)
+# Changes of the outputs, as a root mean square. Each pair is for a trained model, in units of its
+# outputs' spread, and for one from scratch. First, what a step of random signs may do:
+RANDOM_MOVES = {"adam": (0.005, 0.02), "spsa": (0.005, 0.012), "cobyla": (0.1, 0.3)}
+LARGEST_MOVES = (0.03, 0.2)
 MIN_SPREAD = 0.1
 MIN_RESPONSE = 0.05
+# SPSA's two sides must differ by more than the shot noise, whatever the spread.
+PERTURBATION_MOVES = (0.05, 0.1)
 
 
 class StepSizes:
@@ -32,6 +33,8 @@ class StepSizes:
         moved = np.array([self._outputs(start + PROBE_SIZE * each) for each in signs])
         response = max(_rms(moved - outputs) / PROBE_SIZE, MIN_RESPONSE)
         self.rate = learning_rate or RANDOM_MOVES[course.optimizer][scratch] * spread / response
+        if scratch and course.optimizer == "cobyla" and self._networks[0].activation == "acos":
+            self.rate = learning_rate or 1.0  # SciPy's default, which the paper uses.
         self.perturbation = PERTURBATION_MOVES[scratch] / response
         self._largest = None if learning_rate else LARGEST_MOVES[scratch] * spread
 

@@ -71,14 +71,14 @@ class Trainer:
         objective = DeviceObjective(self.exact, course, self._meter)
         rows, check_rows = split_rows(len(self.exact.x), course, seed)
         sizes = StepSizes(self.exact, self.start, course, self.learning_rate)
-        optimizer = Optimizer(objective, course, rows, sizes, seed, self._report)
+        optimizer = Optimizer(objective, rows, sizes, seed, self._report)
         if course.optimizer == "cobyla":
             params = optimizer.search(self.start, saved.state, saved.history)
         else:
             params = optimizer.descend(saved.state)
         if not course.check_rows:
             return Trained(params, saved.history, None)
-        check = compare(objective, self.start, params, check_rows, course.held_out)
+        check = compare(objective, self.start, params, check_rows)
         return Trained(params, saved.history, check)
 
     def _connect(self, saved: Checkpoint) -> None:

@@ -1,0 +1,79 @@
+"""Print the figures of docs/training.md: what training from shots achieves on equation 8."""
+
+import argparse
+import copy
+from typing import Any
+
+import numpy as np
+from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import root_mean_squared_error as rmse
+
+from braket_evqkan import EVQKANRegressor
+from braket_evqkan.cli.output import print_table
+from braket_evqkan.estimators.quiet import quietly
+from braket_evqkan.paper.tasks import fitting_task
+
+SHOTS, ROWS = 1000, 200
+DEVICES: dict[str, dict[str, Any]] = {
+    "no noise": {"device": "exact"},
+    "IonQ": {"device": "emulator:ionq"},
+    "Rigetti": {"device": "emulator:rigetti"},
+    "Rigetti, compact": {"device": "emulator:rigetti", "synthesis": "compact"},
+    "Rigetti, readout uncorrected": {"device": "emulator:rigetti", "readout_correction": False},
+}
+
+
+def measured_error(model: Any, task: Any, seed: int, **device: Any) -> float:
+    """On test rows that neither training nor its check has seen, with new shots."""
+    return rmse(task[3], model.run(task[2], shots=SHOTS, seed=10**6 + seed, **device).values)
+
+
+def fine_tuning(tasks: list[Any]) -> None:
+    models = [EVQKANRegressor(random_state=s).fit(*task[:2]) for s, task in enumerate(tasks)]
+    lines = []
+    for name, device in DEVICES.items():
+        found = []
+        for seed, (model, task) in enumerate(zip(models, tasks, strict=True)):
+            tuned = copy.deepcopy(model).tune(*task[:2], shots=SHOTS, seed=seed, **device)
+            errors = [measured_error(each, task, seed, **device) for each in (model, tuned)]
+            found.append([*errors, tuned.tuning_.kept])
+        before, after, kept = np.transpose(found)
+        counts = [int(each.sum()) for each in (kept, after < before, after > before)]
+        lines.append([name, f"{before.mean():.4f}", f"{after.mean():.4f}", *counts])
+    print_table(["fine-tuning", "RMSE before", "after", "kept", "better", "worse"], lines)
+
+
+def from_scratch(tasks: list[Any]) -> None:
+    def error(method: str, task: Any, seed: int) -> float:
+        model = EVQKANRegressor(random_state=seed)
+        if method == "exact fit":
+            return measured_error(model.fit(*task[:2]), task, seed)
+        if method in ("adam", "spsa"):
+            model.tune(*task[:2], shots=SHOTS, optimizer=method, seed=seed)
+            return measured_error(model, task, seed)
+        baseline = LinearRegression() if method == "linear" else DummyRegressor()
+        return rmse(task[3], baseline.fit(*task[:2]).predict(task[2]))
+
+    lines = [
+        [method, f"{np.mean([error(method, task, seed) for seed, task in enumerate(tasks)]):.4f}"]
+        for method in ("adam", "spsa", "exact fit", "linear", "constant")
+    ]
+    print_table(["from scratch", "RMSE"], lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=8, help="data sets, each with its own shots")
+    tasks = [
+        fitting_task("equation8", seed=seed, train_size=ROWS, test_size=2 * ROWS)
+        for seed in range(parser.parse_args().seeds)
+    ]
+    with quietly():
+        fine_tuning(tasks)
+        print()
+        from_scratch(tasks)
+
+
+if __name__ == "__main__":
+    main()

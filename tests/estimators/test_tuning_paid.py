@@ -1,0 +1,86 @@
+"""Paid training through the real SDK, against the fake service's own bill."""
+
+import copy
+import shutil
+
+import numpy as np
+import pytest
+
+from braket_evqkan import EVQKANRegressor, estimate_cost, load
+from braket_evqkan.cost.cap import CapError
+from braket_evqkan.cost.ledger import Ledger
+from tests.estimators.test_tuning import Stop, X, Y, stop_at
+
+ROWS = X[:20], Y[:20]
+SMALL = {"steps": 3, "batch_size": 1, "check_rows": 2, "shots": 400}
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return EVQKANRegressor(max_iter=10).fit(*ROWS)
+
+
+@pytest.mark.parametrize(
+    ("device", "layers", "keywords"),
+    [
+        ("rigetti", 1, {}),
+        ("rigetti", 3, {"steps": 1, "shots": 2000}),
+        ("rigetti", 1, {"optimizer": "spsa", "batch_size": 13, "steps": 2}),
+        ("ionq", 1, {"steps": 1, "synthesis": "compact"}),
+        ("ionq", 2, {"optimizer": "cobyla", "steps": 2, "check_rows": 0, "shots": 200}),
+    ],
+)
+def test_the_estimate_is_the_bill(aws, device, layers, keywords):
+    aws.per_shot_up_to = 100
+    model, keywords = EVQKANRegressor(n_layers=layers, n_qubits=2 + (layers < 3)), SMALL | keywords
+    estimate = estimate_cost(model, ROWS[0], device, y=ROWS[1], **keywords)
+    report = model.tune(*ROWS, device, max_cost=estimate.total, **keywords).tuning_
+    assert (estimate.total, estimate.tasks) == (aws.bill, len(aws.tasks))
+    assert estimate.shots == aws.shots_run.total()
+    name = "model.json" if report.kept else "rejected-model.json"
+    folder = Ledger().run(report.receipt["run_id"]).folder
+    np.testing.assert_array_equal(load(folder / name).params_, report.params)
+
+
+@pytest.mark.parametrize(("cap", "message"), [(None, r"no cap[\s\S]*\$"), (10, "above its cap")])
+def test_nothing_is_sent_without_a_cap_that_covers_it(aws, fitted, tmp_path, cap, message):
+    with pytest.raises(CapError, match=message):
+        fitted.tune(*ROWS, "rigetti", max_cost=cap, checkpoint=tmp_path / "checkpoint.json")
+    assert not aws.tasks
+
+
+@pytest.mark.parametrize("survives", ["both", "ledger", "old checkpoint", "checkpoint"])
+def test_a_resumed_run_pays_for_nothing_twice(aws, fitted, tmp_path, survives):
+    path, seen, old = tmp_path / "checkpoint.json", [], []
+    keywords = SMALL | {"optimizer": "spsa", "device": "rigetti"}
+    estimate = estimate_cost(fitted, ROWS[0], **keywords)
+    keywords |= {"max_cost": estimate.total, "checkpoint": path}
+
+    def watch(entry):
+        seen.append(entry)
+        old.append(path.read_bytes())
+        stop_at(2)(entry)
+
+    with pytest.raises(Stop):
+        copy.deepcopy(fitted).tune(*ROWS, callback=watch, **keywords)
+    if survives == "ledger":
+        path.unlink()
+    elif survives == "old checkpoint":
+        path.write_bytes(old[0])
+    elif survives == "checkpoint":
+        shutil.rmtree(Ledger().home)
+    report = copy.deepcopy(fitted).tune(*ROWS, **keywords).tuning_
+    assert report.history[:2] == seen
+    assert (aws.bill, len(aws.tasks)) == (estimate.total, estimate.tasks)
+    assert len(report.receipt["task_arns"]) == estimate.tasks
+
+
+def test_a_finished_checkpoint_is_free_and_a_new_run_is_not(aws, fitted, tmp_path):
+    def tune(**keywords):
+        keywords |= SMALL | {"steps": 1, "max_cost": 50, "checkpoint": tmp_path / "checkpoint.json"}
+        return copy.deepcopy(fitted).tune(*ROWS, "rigetti", optimizer="spsa", **keywords).tuning_
+
+    first, bill = tune(), aws.bill
+    assert (tune().check, aws.bill) == (first.check, bill)
+    assert tune(resume=False).receipt["run_id"] != first.receipt["run_id"]
+    assert aws.bill == 2 * bill

@@ -1,0 +1,75 @@
+"""The plan of a training, against circuits counted by hand."""
+
+import pytest
+
+from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.errors import InputError
+from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.runs.planning import sized_networks
+from braket_evqkan.training.device.check import split_rows
+from braket_evqkan.training.device.options import TuneOptions
+from braket_evqkan.training.device.plan import chart_course, plan_paper_protocol
+
+
+def course(rows=100, layers=1, qubits=3, warm_start=False, options=None, **tuning):
+    networks = sized_networks(qubits, layers, "default", 4, 1)
+    choices = TuneOptions(**tuning), options or RunOptions(), find_profile("local")
+    return chart_course(networks, rows, *choices, warm_start=warm_start)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "layers", "circuits"),
+    [
+        ("cobyla", 1, 4),
+        ("spsa", 1, 8),
+        ("spsa", 3, 24),
+        ("adam", 1, 4 + 2 * 16),
+        ("adam", 3, 4 * (3 + 8 + 32 + 56)),
+    ],
+)
+def test_circuits_for_each_row_and_step(optimizer, layers, circuits):
+    plan = course(layers=layers, optimizer=optimizer, steps=7, batch_size=5).plan()
+    assert plan.circuits == 7 * 5 * circuits
+    assert plan.upper_bound == (layers > 1 or optimizer == "cobyla")
+
+
+def test_the_papers_protocol():
+    # Two settings for each of two rounds of features, and one for the output.
+    plan = plan_paper_protocol(RunOptions(synthesis="compact"), find_profile("local"))
+    assert plan.shots == 10 * (1000 * 10 + 50) * 5 * 1000
+
+
+def test_a_billion_rows_and_the_most_steps_are_only_arithmetic():
+    assert course(10**9, steps=100_000, batch_size=1000).plan().shots == 10**8 * (1000 + 8 * 128)
+
+
+@pytest.mark.parametrize(("rows", "training", "checked"), [(2, 2, 2), (19, 19, 19), (20, 15, 5)])
+def test_the_checks_rows_are_held_out_where_there_are_enough(rows, training, checked):
+    charted = course(rows, warm_start=True, batch_size=500)
+    train, check = split_rows(rows, charted, seed=0)
+    assert (len(train), len(check), charted.batch_size) == (training, checked, training)
+    assert {*train, *check} == set(range(rows))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"rows": 1}, "number of rows"),
+        ({"optimizer": "sgd"}, "adam, spsa, cobyla"),
+        ({"steps": 0}, "steps must be"),
+        ({"steps": 10**9}, "steps must be"),
+        ({"batch_size": 2.5}, "batch_size must be"),
+        ({"check_rows": 1}, "no error bar"),
+        ({"learning_rate": float("nan")}, "learning_rate must be"),
+        ({"learning_rate": "0.1"}, "learning_rate must be"),
+        ({"optimizer": "spsa", "shift_shots": 10}, "shifts no angles"),
+        ({"optimizer": "cobyla", "qubits": 6}, "parameters"),
+        ({"options": RunOptions(precision=0.1)}, "does not take precision"),
+        ({"options": RunOptions(extrapolation=True)}, "does not take extrapolation"),
+        ({"rows": 10**6, "batch_size": 10**6}, "Set batch_size to [0-9,]+ or less"),
+        ({"layers": 20, "qubits": 6}, "fewer layers"),
+    ],
+)
+def test_refusals(keywords, message):
+    with pytest.raises(InputError, match=message):
+        course(**keywords)
