@@ -10,8 +10,10 @@ _HOMES = {
     "EVQKANClassifier": "estimators.classifier",
     "EVQKANError": "errors",
     "EVQKANRegressor": "estimators.regressor",
+    "analyse_record": "estimators.records",
     "estimate_cost": "estimators.costing",
     "load": "estimators.loading",
+    "postselect": "measurement.postselection",
     "read_table": "tables",
     "show_progress": "progress",
 }

@@ -1,6 +1,7 @@
 """Parse the command line, run one subcommand, and turn errors into plain messages."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -50,6 +51,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names need not fit its encoding.
     log = logging.getLogger("braket_evqkan")
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Sequence
+from copy import copy
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -16,20 +16,23 @@ from sklearn.utils.validation import check_is_fitted
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.estimators import model_file
+from braket_evqkan.estimators.editing import EditMixin
 from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.estimators.inputs import as_input_errors, as_table, row_index, target_names
-from braket_evqkan.estimators.presets import build_networks
+from braket_evqkan.estimators.presets import build_networks, output_ranges
 from braket_evqkan.estimators.running import RunMixin
+from braket_evqkan.estimators.tuning import TuneMixin
 from braket_evqkan.files import PathLike
 from braket_evqkan.network import Network, TrainedNetwork
-from braket_evqkan.network.observables import value_range
 from braket_evqkan.tables import Encoded, Schema, name_rows
-from braket_evqkan.training.default_method import train
+from braket_evqkan.tables.names import quote_some
+from braket_evqkan.training.default_method import train, untuned_penalty
 from braket_evqkan.training.objective import Objective, Penalty, evaluate, param_slices
+from braket_evqkan.training.outcome import Outcome
 from braket_evqkan.training.paper_method import PAPER_TRIALS, train_as_in_paper
+from braket_evqkan.training.start import starting_params
 
 MAX_ITER = 10_000_000
-_log = logging.getLogger(__name__)
 
 
 class Prepared(NamedTuple):
@@ -40,7 +43,7 @@ class Prepared(NamedTuple):
     encoded: Encoded
 
 
-class EVQKAN(RunMixin, BaseEstimator):
+class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
     """The constructor's arguments are described in docs/api.md."""
 
     task: ClassVar[str]
@@ -94,55 +97,30 @@ class EVQKAN(RunMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train on a table or an array. A fit that fails leaves the model as it was."""
-        table = as_table(X)
-        index, names = row_index(table), target_names(y)
-        y = self._read_y(y, index)
-        if len(y) < 2:
-            raise InputError(f"Training needs at least 2 rows, and there is {len(y)} sample.")
         max_iter = None
         if self.max_iter != "auto":
             max_iter = require_count("max_iter", self.max_iter, 1, MAX_ITER)
-        schema = Schema.learn(table)
-        networks = build_networks(
-            self.get_params(), len(y), schema.n_features, self._count_outputs(y), self._paper_start
-        )
-        encoded = schema.encode(table)
+        model, x, y, index = self._set_up(X, y)
         if self.preset == "paper":
-            maps = InputMaps.identity(schema.n_features)
-            x, outside = maps(encoded.values)
-            if outside.any():
-                raise InputError(
-                    f"The paper preset needs features in [0, 1], unlike those in "
-                    f"{name_rows(index, outside)}. Rescale them, or use the default preset."
-                )
-            head, outliers = self._paper_head(y, _output_ranges(networks)), np.zeros(0, int)
-            objective = Objective(networks, x, head.loss(y, "paper"))
-            outcome = train_as_in_paper(
-                objective, max_iter or PAPER_TRIALS, growing_grid=self.growing_grid
-            )
+            objective = Objective(model._networks, x, model.head_.loss(y, "paper"))
+            trials = max_iter or PAPER_TRIALS
+            model._adopt(train_as_in_paper(objective, trials, growing_grid=self.growing_grid))
         else:
-            if self.growing_grid:
-                raise InputError("growing_grid belongs to the paper preset. Leave it off.")
-            maps = InputMaps.learn(encoded.values)
-            x, _ = maps(encoded.values)
-            head, outliers = self._default_head(y, _output_ranges(networks)), np.zeros(0, int)
-            straight = maps.straight_lines(networks[0].n_splines)
-            loss = head.loss(y, "default")
-            outcome = train(networks, x, straight, loss, self._generator(), max_iter)
-
-        self.schema_, self.input_maps_, self.head_, self._networks = schema, maps, head, networks
-        self.params_, self.penalty_, self.history_ = (
-            outcome.params,
-            outcome.penalty,
-            outcome.history(),
-        )
-        n_targets = y.shape[1] if y.ndim == 2 else 1
-        self.target_names_ = names or (
-            ["y"] if n_targets == 1 else [f"y{k}" for k in range(n_targets)]
-        )
-        self.held_out_, self.outliers_ = None, outliers
-        self.notes_ = [*schema.notes, *encoded.notes]
+            model._train(x, y, max_iter)
+        if len(model.outliers_):
+            model.notes_.append(
+                f"The target looks mistyped in {name_rows(index, model.outliers_)}: it lies far "
+                "from what all the other rows imply, so it was not trained on. Check it."
+            )
+        self.__dict__ = vars(model)
         return self
+
+    def untrained(self, X: Any, y: Any) -> Self:
+        """A new model with these rows' scaling, and parameters where training would start."""
+        model, x, _, _ = self._set_up(X, y)
+        if self.preset == "default":
+            model.penalty_ = untuned_penalty(model._networks, x, model._straight_lines())
+        return model
 
     @property
     def params_(self) -> Array:
@@ -244,6 +222,59 @@ class EVQKAN(RunMixin, BaseEstimator):
                 return np.random.default_rng(self.random_state)
             return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
+    def _set_up(self, X: Any, y: Any) -> tuple[Self, Array, Array, pd.Index]:
+        """An untrained copy, and the rows as it reads them."""
+        table = as_table(X)
+        index, names = row_index(table), target_names(y)
+        y = self._read_y(y, index)
+        if len(y) < 2:
+            raise InputError(f"Training needs at least 2 rows, and there is {len(y)} sample.")
+        if self.growing_grid and self.preset != "paper":
+            raise InputError("growing_grid belongs to the paper preset. Leave it off.")
+        model = copy(self)
+        vars(model).pop("tuning_", None)
+        model.schema_ = schema = Schema.learn(table)
+        model._networks = build_networks(
+            self.get_params(), len(y), schema.n_features, self._count_outputs(y), self._paper_start
+        )
+        encoded = schema.encode(table)
+        paper = self.preset == "paper"
+        maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(encoded.values)
+        x, outside = maps(encoded.values)
+        model.input_maps_, model.notes_ = maps, [*schema.notes, *encoded.notes]
+        if outside.any():
+            values = encoded.values[outside]
+            beyond = ((values < maps.seen[0]) | (values > maps.seen[1])).any(axis=0)
+            columns = quote_some(np.array(schema.feature_names)[beyond].tolist())
+            where = f"{columns} in {name_rows(index, outside)}"
+            if paper:
+                raise InputError(
+                    f"The paper preset needs features in [0, 1], unlike {where}. "
+                    "Rescale them, or use the default preset."
+                )
+            model.notes_.append(
+                f"Far from the column's other values, and so held at the end of their range: "
+                f"{where}. Check for a typing error."
+            )
+        ranges = output_ranges(model._networks)
+        model.head_ = model._paper_head(y, ranges) if paper else model._default_head(y, ranges)
+        n_targets = y.size // len(y)
+        model.target_names_ = names or [f"y{k}" if y.ndim == 2 else "y" for k in range(n_targets)]
+        model.outliers_ = np.zeros(0, int)
+        model._adopt(Outcome(starting_params(model._networks, self._generator()), None, [], {}))
+        return model, x, y, index
+
+    def _train(self, x: Array, y: Array, max_iter: int | None) -> None:
+        loss, lines = self.head_.loss(y, "default"), self._straight_lines()
+        self._adopt(train(self._networks, x, lines, loss, self._generator(), max_iter))
+
+    def _adopt(self, outcome: Outcome) -> None:
+        self.params_, self.penalty_ = outcome.params, outcome.penalty
+        self.history_, self.held_out_ = outcome.history(), None
+
+    def _straight_lines(self) -> Array:
+        return self.input_maps_.straight_lines(self._networks[0].n_splines)
+
     def _read_y(self, y: Any, index: pd.Index) -> Array:
         raise NotImplementedError
 
@@ -263,17 +294,3 @@ class EVQKAN(RunMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _output_ranges(networks: Sequence[Network]) -> Array:
-    """The least and greatest value of each output, as `[2, output]`."""
-    n_amplitudes = networks[0].sizes.n_amplitudes
-    observables = [output for network in networks for output in network.outputs]
-    ranges = np.array([value_range(observable, n_amplitudes) for observable in observables])
-    for observable, (low, high) in zip(observables, ranges, strict=True):
-        if high - low < 1e-9 * observable.reach:
-            raise InputError(
-                f"The observable {observable} is constant here: this network's amplitudes are "
-                "real, so a term with an odd number of Y is always 0. Choose another."
-            )
-    return ranges.T

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
-from braket_evqkan.arrays import Array
+from braket_evqkan.arrays import Array, finite
 from braket_evqkan.errors import InputError
 from braket_evqkan.training.losses import AbsoluteError, CrossEntropy, Loss, SquaredError
 
@@ -37,6 +37,12 @@ class RegressionHead:
             raise InputError(f"y has {y.shape[1]} targets, and the model has {self.n_outputs}.")
         # A constant target has no scale, and any output gives it.
         return np.divide(y - self.offset, self.scale, out=np.zeros(y.shape), where=self.scale != 0)
+
+    def score(self, outputs: Array, targets: Array) -> float:
+        """R² against encoded targets, averaged over those that vary."""
+        variance = targets.var(axis=0)
+        missed = ((outputs - targets) ** 2).mean(axis=0)[variance > 0] / variance[variance > 0]
+        return 1 - float(missed.sum()) / max(1, len(missed))
 
     def loss(self, y: Any, preset: str) -> Loss:
         targets = self.encode(y)
@@ -85,6 +91,10 @@ class ClassificationHead:
             )
         return one_hot.astype(float)
 
+    def score(self, outputs: Array, targets: Array) -> float:
+        """Accuracy against encoded targets."""
+        return float((self.logits(outputs).argmax(axis=1) == targets.argmax(axis=1)).mean())
+
     def loss(self, y: Any, preset: str) -> Loss:
         one_hot = self.encode(y)
         if preset == "paper":
@@ -114,11 +124,3 @@ class ClassificationHead:
 
 
 Head = RegressionHead | ClassificationHead
-
-
-def finite(numbers: Any, shape: tuple[int, ...]) -> Array:
-    """Stored numbers as an array of the shape that they must have."""
-    array = np.array(numbers, dtype=float)
-    if array.shape != shape or not np.isfinite(array).all():
-        raise ValueError(f"expected finite numbers of shape {shape}, and found {array.shape}")
-    return array

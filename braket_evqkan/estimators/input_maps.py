@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from braket_evqkan.arrays import Array
+from braket_evqkan.arrays import Array, finite
+from braket_evqkan.estimators.extremes import core, margins
 from braket_evqkan.network import splines
 from braket_evqkan.network.chunks import map_chunks
 
@@ -18,22 +19,37 @@ _UNIFORM_LIMIT = 1.95
 
 @dataclass(frozen=True)
 class InputMaps:
-    """For each feature, the corners `[2, point]` of a rising broken line, held flat at its ends."""
+    """For each feature, the corners `[2, point]` of a rising broken line, held flat at its ends.
+
+    `seen` is the training range, as `[2, feature]`. The line runs a short margin past it.
+    """
 
     corners: tuple[Array, ...]
+    seen: Array
 
     @classmethod
     def learn(cls, values: Array) -> Self:
-        return cls(tuple(_learn_corners(np.sort(column)) for column in values.T))
+        corners, seen = [], np.empty((2, values.shape[1]))
+        for feature, column in enumerate(values.T):
+            ordered = core(np.sort(column))
+            corners.append(_learn_corners(ordered))
+            seen[:, feature] = ordered[[0, -1]]
+        return cls(tuple(corners), seen)
 
     @classmethod
     def identity(cls, n_features: int) -> Self:
-        return cls((np.array([[0.0, 1.0], [0.0, 1.0]]),) * n_features)
+        ends = np.array([0.0, 1.0])
+        return cls((np.array([ends, ends]),) * n_features, np.tile(ends[:, None], n_features))
+
+    def select(self, features: slice | Array) -> Self:
+        """The maps of these features alone."""
+        chosen = np.arange(len(self.corners))[features]
+        return type(self)(tuple(self.corners[k] for k in chosen), self.seen[:, chosen])
 
     def __call__(self, values: Array) -> tuple[Array, Array]:
-        """The mapped values, and the rows in which one lay beyond its map's ends."""
+        """The mapped values, and the rows in which one lay outside the training range."""
         mapped, outside = np.empty(values.shape), np.empty(len(values), bool)
-        low, high = np.array([corners[0, [0, -1]] for corners in self.corners]).T
+        low, high = self.seen
 
         def fill(rows: slice) -> None:
             block = values[rows]
@@ -49,32 +65,36 @@ class InputMaps:
         grid = np.linspace(0, 1, 4 * n_splines)
         shares = [(c[0] - c[0, 0]) / (np.ptp(c[0]) or 1) for c in self.corners]
         lines = [np.interp(grid, c[1], s) for c, s in zip(self.corners, shares, strict=True)]
-        return np.array(lines) @ np.linalg.pinv(splines.basis(grid, n_splines)).T
+        return np.array(lines) @ splines.fitted_to(n_splines, len(grid)).T
 
-    def to_json(self) -> list[Any]:
-        return [corners.tolist() for corners in self.corners]
+    def to_json(self) -> dict[str, Any]:
+        return {"corners": [each.tolist() for each in self.corners], "seen": self.seen.tolist()}
 
     @classmethod
-    def from_json(cls, document: list[Any]) -> Self:
-        maps = tuple(np.array(corners, dtype=float).reshape(2, -1) for corners in document)
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        maps = tuple(
+            np.array(corners, dtype=float).reshape(2, -1) for corners in document["corners"]
+        )
         for corners in maps:
             rising = np.isfinite(corners).all() and (np.diff(corners) >= 0).all()
             if not rising or corners[1, 0] < 0 or corners[1, -1] > 1:
                 raise ValueError("an input map does not rise from 0 to 1")
-        return cls(maps)
+        return cls(maps, finite(document["seen"], (2, len(maps))))
 
 
 def _learn_corners(ordered: Array) -> Array:
     """Min-max for evenly spread values; otherwise halfway between that and their ranks."""
-    low, high, n_rows = ordered[0], ordered[-1], len(ordered)
+    below, above = margins(ordered)
+    low, high, n_rows = ordered[0] - below, ordered[-1] + above, len(ordered)
     if low == high:
         return np.array([[low], [0.5]])
     shares = (ordered - low) / (high - low)
-    uneven = np.abs(shares - np.linspace(0, 1, n_rows)).max() * np.sqrt(n_rows)
+    uneven = np.abs(shares - np.linspace(shares[0], shares[-1], n_rows)).max() / np.ptp(shares)
     # Few quantiles, smoothly joined: the noise in a sample's ranks would roughen every spline.
     n_quantiles = int(np.clip(n_rows ** (1 / 3), 3, 16)) + 1
-    picks = np.unique(shares[np.linspace(0, n_rows - 1, n_quantiles).round().astype(int)])
-    if uneven < _UNIFORM_LIMIT or len(picks) == 2:
+    inner = shares[np.linspace(0, n_rows - 1, n_quantiles).round().astype(int)[1:-1]]
+    picks = np.unique(np.r_[0, inner, 1])
+    if uneven * np.sqrt(n_rows) < _UNIFORM_LIMIT or len(picks) == 2:
         return np.array([[low, high], [0.0, 1.0]])
     ranks = np.searchsorted(shares, picks, "left") + np.searchsorted(shares, picks, "right")
     levels = (picks + (ranks - ranks[0]) / (ranks[-1] - ranks[0])) / 2

@@ -26,7 +26,8 @@ def as_input_errors() -> Iterator[None]:
 
 def as_table(X: Any) -> pd.DataFrame | Array:
     """A DataFrame as it is, and anything else as a 2-D array of floats."""
-    if isinstance(X, pd.DataFrame):
+    ready = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+    if ready or isinstance(X, pd.DataFrame):
         return X
     with as_input_errors():
         # The schema names the row and column of an infinity.

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from braket_evqkan import __version__
-from braket_evqkan.estimators.heads import ClassificationHead, RegressionHead, finite
+from braket_evqkan.arrays import finite
+from braket_evqkan.estimators.heads import ClassificationHead, RegressionHead
 from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.files import PathLike, read_document, write_document
 from braket_evqkan.network import Network, PauliSum

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.network import Network, PauliSum
 from braket_evqkan.network.architecture import MAX_PARAMS, MAX_QUBITS, MIN_QUBITS
-from braket_evqkan.network.observables import parity_string
+from braket_evqkan.network.observables import parity_string, value_range
 
 PRESETS = ("default", "paper")
 MAX_OUTPUTS = 1024
@@ -47,12 +48,26 @@ def build_networks(
     return networks
 
 
+def output_ranges(networks: Sequence[Network]) -> Array:
+    """The least and greatest value of each output, as `[2, output]`."""
+    n_amplitudes = networks[0].sizes.n_amplitudes
+    observables = [output for network in networks for output in network.outputs]
+    ranges = np.array([value_range(observable, n_amplitudes) for observable in observables])
+    for observable, (low, high) in zip(observables, ranges, strict=True):
+        if high - low < 1e-9 * observable.reach:
+            raise InputError(
+                f"The observable {observable} is constant here: this network's amplitudes are "
+                "real, so a term with an odd number of Y is always 0. Choose another."
+            )
+    return ranges.T
+
+
 def _or_auto(value: Any, automatic: Any) -> Any:
     return automatic if isinstance(value, str) and value == "auto" else value
 
 
 def _grid_size(n_rows: int, n_features: int) -> int:
-    return int(np.clip(5 + np.sqrt(n_rows / n_features), 6, 16))
+    return int(np.clip(5 + 1.2 * np.sqrt(n_rows / n_features), 6, 24))
 
 
 def _output_groups(observable: Any, n_qubits: int, n_outputs: int) -> list[tuple[PauliSum, ...]]:

@@ -10,8 +10,12 @@ from sklearn.utils import Tags
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.base import EVQKAN
+from braket_evqkan.estimators.extremes import far_out, mistyped
 from braket_evqkan.estimators.heads import RegressionHead
 from braket_evqkan.estimators.inputs import as_targets
+from braket_evqkan.estimators.presets import output_ranges
+from braket_evqkan.estimators.target_scale import centres_and_scales
+from braket_evqkan.training.objective import evaluate
 
 
 class EVQKANRegressor(RegressorMixin, EVQKAN):
@@ -49,10 +53,28 @@ class EVQKANRegressor(RegressorMixin, EVQKAN):
 
     def _default_head(self, y: Array, ranges: Array) -> RegressionHead:
         columns = y.reshape(len(y), -1)
-        scale = np.ptp(columns, axis=0) / np.ptp(ranges, axis=0) / 0.95 * columns.shape[1]
-        offset = (columns.min(axis=0) + columns.max(axis=0)) / 2 - scale * ranges.mean(axis=0)
+        sharing = [len(network.outputs) for network in self._networks]
+        centres, scale = centres_and_scales(columns, sharing, self._networks[0].n_indices)
+        scale = scale / (np.ptp(ranges, axis=0) / 2)
         spread = np.divide(columns.std(axis=0), scale, out=np.ones(len(scale)), where=scale > 0)
-        return RegressionHead(offset, scale, spread, y.ndim == 1)
+        return RegressionHead(centres - scale * ranges.mean(axis=0), scale, spread, y.ndim == 1)
+
+    def _train(self, x: Array, y: Array, max_iter: int | None) -> None:
+        """Train without targets that stand alone, and again if the fit takes another view."""
+        columns, ranges = y.reshape(len(y), -1), output_ranges(self._networks)
+
+        def train_without(doubted: Array) -> None:
+            kept = ~doubted if doubted.any() else slice(None)
+            self.head_ = self._default_head(y[kept], ranges)
+            EVQKAN._train(self, x[kept], y[kept], max_iter)
+
+        doubted = far_out(columns).any(axis=1)
+        train_without(doubted)
+        fitted = self.head_.values(evaluate(self._networks, self.params_, x)[0])
+        outliers = mistyped(columns, fitted).any(axis=1)
+        if (outliers != doubted).any():
+            train_without(outliers)
+        self.outliers_ = np.flatnonzero(outliers)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

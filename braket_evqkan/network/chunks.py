@@ -1,4 +1,4 @@
-"""Work on chunks of rows, on as many threads as Numba is allowed."""
+"""Work on chunks of rows, on every core or on `NUMBA_NUM_THREADS` threads."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-import numba
+from joblib import cpu_count
 
 Result = TypeVar("Result")
+_cores = cache(cpu_count)
 
 
 def map_chunks(function: Callable[[slice], Result], n_rows: int, size: int) -> Iterator[Result]:
@@ -17,8 +18,8 @@ def map_chunks(function: Callable[[slice], Result], n_rows: int, size: int) -> I
     joblib sets `NUMBA_NUM_THREADS` in its workers to their share of the cores.
     """
     chunks = [slice(first, first + size) for first in range(0, n_rows, size)]
-    threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    if len(chunks) < 2 or threads == 1:
+    threads = int(os.environ.get("NUMBA_NUM_THREADS") or _cores())
+    if len(chunks) < 2 or threads < 2:
         return map(function, chunks)
     return _pool(os.getpid(), threads).map(function, chunks)
 

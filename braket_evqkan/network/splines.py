@@ -27,6 +27,17 @@ def basis(x: Array, n_splines: int, derivative: int = 0) -> Array:
     return BSpline(knots(n_splines), np.eye(n_splines), ORDER - 1)(x, nu=derivative)
 
 
+def straight_line(n_splines: int) -> Array:
+    """The coefficients of the spline `x`."""
+    return np.convolve(knots(n_splines)[1:-1], np.ones(ORDER - 1), "valid") / (ORDER - 1)
+
+
+@cache
+def fitted_to(n_splines: int, n_points: int) -> Array:
+    """The matrix from values at evenly spaced points to the nearest spline's coefficients."""
+    return np.linalg.pinv(basis(np.linspace(0, 1, n_points), n_splines))
+
+
 @cache
 def pieces(n_splines: int) -> Array:
     """Polynomials in the place within an interval, as `[interval, power, lane]`.

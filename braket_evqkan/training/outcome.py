@@ -12,6 +12,10 @@ class Outcome(NamedTuple):
     losses: list[float]
     validation: dict[int, float]  # The validation loss after some of the steps.
 
+    def then(self, later: "Outcome") -> "Outcome":
+        """This run, continued by one that had no validation."""
+        return later._replace(losses=self.losses + later.losses, validation=self.validation)
+
     def history(self) -> list[dict[str, Any]]:
         entries = [{"step": step, "loss": loss} for step, loss in enumerate(self.losses, 1)]
         for step, loss in self.validation.items():

@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -141,7 +140,7 @@ def test_threads_change_no_digit(monkeypatch):
     network, rng = plain(n_layers=2), np.random.default_rng(5)
     params = rng.normal(size=network.n_params)
     x = rng.uniform(size=(3 * network.chunk_rows + 5, 2))
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
     assert_array_equal(network.evaluate(params, x)[0], network.forward(params, x).outputs)
 
 

@@ -1,0 +1,48 @@
+"""Telling a value that stands alone, such as a mistyped one, from the tail of a skewed column."""
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+
+
+def core(ordered: Array) -> Array:
+    """Sorted values without the few at either end that lie further off than the rest are wide."""
+    n_rows = len(ordered)
+    most, far = 1 + n_rows // 100, 1 + 20 / n_rows
+    if n_rows < 8:
+        return ordered
+
+    def kept(values: Array) -> int:
+        widths = values[-most - 1 : -1] - values[most]
+        apart = (np.diff(values[-most - 1 :]) > far * widths) & (widths > 0)
+        return n_rows - most + int(apart.argmax()) if apart.any() else n_rows
+
+    return ordered[n_rows - kept(-ordered[::-1]) : kept(ordered)]
+
+
+def margins(ordered: Array) -> Array:
+    """How far below and above sorted values new ones are likely to fall, by the tails' spacing."""
+    inner = min(3, len(ordered) - 1)
+    gaps = np.array([ordered[inner] - ordered[0], ordered[-1] - ordered[-1 - inner]])
+    return np.minimum(gaps / 2, (ordered[-1] - ordered[0]) / 4)
+
+
+def far_out(targets: Array) -> Array:
+    """Which cells of `[row, target]` lie outside their column's core."""
+    low, high = np.array([core(np.sort(column))[[0, -1]] for column in targets.T]).T
+    return (targets < low) | (targets > high)
+
+
+def mistyped(targets: Array, predictions: Array) -> Array:
+    """Which cells of `[row, target]` the model misses by far more than it misses any other."""
+    flagged = np.zeros(targets.shape, bool)
+    for column, (y, fitted) in enumerate(zip(targets.T, predictions.T, strict=True)):
+        miss = np.abs(y - fitted)
+        usual = miss <= core(np.sort(miss))[-1]
+        # No output reaches past the range that it was scaled to. If the model puts the row at
+        # that end, the value is believed, unless a tenth of it would be a better match.
+        low, high = np.quantile(fitted, [0.02, 0.98])
+        at_the_end = np.where(y > fitted, fitted >= high, fitted <= low)
+        tenfold = np.abs(y / 10 - fitted) < 0.5 * np.abs(fitted)
+        flagged[:, column] = ~usual & (miss > y[usual].std()) & (tenfold | ~at_the_end)
+    return flagged
