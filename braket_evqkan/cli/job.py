@@ -12,6 +12,7 @@ from braket_evqkan.cli.job_submit import (
     term_keywords,
 )
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
+from braket_evqkan.cli.payment_options import add_price_options, payment_keywords
 from braket_evqkan.errors import EVQKANError, InputError
 
 if TYPE_CHECKING:
@@ -45,8 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", help="predictions go to standard output unless given"
     )
     resume = commands["resume"]
-    resume.add_argument("--max-cost", metavar="USD", help="a new cap, for all attempts together")
-    resume.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
+    money = add_price_options(resume)
+    money.add_argument("--max-cost", metavar="USD", help="a new cap, for all attempts together")
+    money.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
+    money.add_argument("--no-reservation", action="store_true", help="go on at on-demand prices")
     add_term_options(resume)
 
 
@@ -124,9 +127,8 @@ def _cancel(args: argparse.Namespace) -> None:
 def _resume(args: argparse.Namespace) -> None:
     from braket_evqkan.jobs import open_job
 
-    money = {name: getattr(args, name) for name in ("max_cost", "budget")}
-    changes = {name: value for name, value in money.items() if value is not None}
-    job = open_job(args.job).resume(**changes, **term_keywords(args))
+    changes = {"reservation_arn": None} if args.no_reservation else {}
+    job = open_job(args.job).resume(**changes | payment_keywords(args) | term_keywords(args))
     _show_id(job, args)
 
 

@@ -53,10 +53,6 @@ class JobBooks:
     def task_cost(self) -> Decimal:
         return sum((task.cost for task in self.run.tasks.values()), ZERO)
 
-    @property
-    def reached_aws(self) -> bool:
-        return any(attempt.state != "REFUSED" for attempt in self.attempts)
-
     def add(self, attempt: Attempt) -> None:
         self._write([*self.attempts, attempt])
 

@@ -56,6 +56,12 @@ def _column_to_json(column: pd.Series) -> dict[str, Any]:
     kind = {"f": "number", "M": "date"}.get(column.dtype.kind, "mixed")
     if isinstance(column.dtype, pd.CategoricalDtype):
         kind = "category"
+    if (
+        isinstance(column.dtype, np.dtype)
+        and column.dtype.kind in "biuf"
+        and np.isfinite(column).all()
+    ):
+        return {"kind": kind, "values": column.tolist()}
     cells = zip(column.tolist(), column.isna().tolist(), strict=True)
     return {"kind": kind, "values": [None if missing else plain(cell) for cell, missing in cells]}
 

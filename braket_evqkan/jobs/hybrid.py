@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -87,8 +88,11 @@ class HybridJob(Job):
         if fixed := [name for name in FIXED_TERMS if name in changes]:
             raise InputError(f"A job keeps its {fixed[0]} when it is resumed. Leave it out.")
         self._run.refresh()
-        given = {name: value for name, value in changes.items() if value is not None}
-        terms, others = Terms.take(self._books.attempts[-1].terms | given)
+        earlier = self._books.attempts[-1].terms
+        terms, others = Terms.take(earlier | changes)
+        # A price that the user has given stays in force beside a new one.
+        prices = earlier["prices"] | dict(terms.payment.prices)
+        terms = replace(terms, payment=replace(terms.payment, prices=prices))
         if others:
             raise InputError(
                 f"A resumed job does the same work, so {next(iter(others))} cannot be given. "

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from math import inf
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,11 +48,11 @@ class Job(ABC):
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Return the status when the job has ended, or after `timeout` seconds."""
-        start, seconds = time.monotonic(), FIRST_WAIT
+        deadline, seconds = time.monotonic() + (inf if timeout is None else timeout), FIRST_WAIT
         while not (status := self.status()).ended and status.state != "UNCONFIRMED":
-            if timeout is not None and time.monotonic() - start >= timeout:
+            if (left := deadline - time.monotonic()) <= 0:
                 break
-            time.sleep(seconds)
+            time.sleep(min(seconds, left))
             seconds = min(1.5 * seconds, LONGEST_WAIT)
         return status
 

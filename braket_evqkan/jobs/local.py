@@ -32,8 +32,7 @@ class LocalJob(Job):
     """It runs in the foreground. Ctrl-C stops it, and `resume` goes on from its checkpoint."""
 
     def __init__(self, folder: Path) -> None:
-        self._header = read_document(folder / HEADER, "local job", VERSION, max_bytes=100_000)
-        super().__init__(folder, self._header["kind"])
+        super().__init__(folder, _read_header(folder)["kind"])
         self._log = folder / "log.txt"
 
     @classmethod
@@ -45,18 +44,20 @@ class LocalJob(Job):
         terms = {"job": folder.name, "payment": None}
         path = folder / layout.CHANNEL / layout.TERMS
         write_document(path, "job terms", layout.TERMS_VERSION, terms)
-        write_document(folder / HEADER, "local job", VERSION, {"kind": kind, "device": device})
+        facts = {"kind": kind, "device": device, "reason": "", "attempts": 0}
+        write_document(folder / HEADER, "local job", VERSION, facts)
         return cls(folder)
 
     def status(self) -> JobStatus:
         try:
             with self._lock(seconds=0):
-                state = "COMPLETED" if self._completed else self._header.get("state", "CANCELLED")
+                facts = _read_header(self.folder)
+                state = "FAILED" if facts["reason"] else "CANCELLED"
+                state = "COMPLETED" if self._completed else state
         except BusyError:
-            state = "RUNNING"
-        reason = self._header.get("reason", "") if state == "FAILED" else ""
-        attempts = self._header.get("attempts", 0)
-        return JobStatus(self.id, self.kind, self._header["device"], state, reason, "", attempts)
+            facts, state = _read_header(self.folder), "RUNNING"
+        device, reason, attempts = facts["device"], facts["reason"], facts["attempts"]
+        return JobStatus(self.id, self.kind, device, state, reason, attempts=attempts)
 
     def logs(self) -> str:
         return self._log.read_text("utf-8") if self._log.exists() else ""
@@ -72,7 +73,7 @@ class LocalJob(Job):
         with self._lock(seconds=1):
             if self._completed:
                 raise JobError(f"Job {self.id} has completed: `evqkan job result {self.id}`.")
-            self._write(state="CANCELLED", attempts=self._header.get("attempts", 0) + 1)
+            self._write(reason="", attempts=_read_header(self.folder)["attempts"] + 1)
             code = self.folder / "code"
             unpack((self.folder / layout.ARCHIVE).read_bytes(), code)
             try:
@@ -107,7 +108,7 @@ class LocalJob(Job):
                 process.kill()
                 raise
         if not self._completed:
-            self._write(state="FAILED", reason=f"Exit status {process.returncode}, after: {last}")
+            self._write(reason=f"Exit status {process.returncode}, after: {last[:1000]}")
 
     def _environment(self, code: Path) -> dict[str, str]:
         """No credentials reach the process, so not even an edited script can spend."""
@@ -137,5 +138,9 @@ class LocalJob(Job):
         return locked(self.folder / "lock", seconds, f"Job {self.id} is still running.")
 
     def _write(self, **facts: Any) -> None:
-        self._header |= facts
-        write_document(self.folder / HEADER, "local job", VERSION, self._header)
+        header = _read_header(self.folder) | facts
+        write_document(self.folder / HEADER, "local job", VERSION, header)
+
+
+def _read_header(folder: Path) -> dict[str, Any]:
+    return read_document(folder / HEADER, "local job", VERSION, max_bytes=1_000_000)

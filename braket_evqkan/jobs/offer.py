@@ -6,9 +6,10 @@ from decimal import Decimal
 from typing import Self
 
 from braket_evqkan.cost.cap import Cap, CapError
-from braket_evqkan.cost.estimate import CostEstimate
+from braket_evqkan.cost.estimate import CostEstimate, device_price
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.money import dollars, whole_cents
+from braket_evqkan.cost.prices import Price
 from braket_evqkan.devices.aws_device import describe_device
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.jobs.books import Attempt, JobBooks
@@ -30,10 +31,12 @@ class Offer:
     estimate: CostEstimate
 
     @classmethod
-    def make(cls, work: Work, terms: Terms, profile: Profile | None = None) -> Self:
-        """Price the work offline, unless the device's live `profile` is given."""
+    def make(
+        cls, work: Work, terms: Terms, profile: Profile | None = None, price: Price | None = None
+    ) -> Self:
+        """Price the work offline, unless the device's live `profile` and `price` are given."""
         plan = work.plan(profile or work.profile(terms.payment))
-        return cls(work, terms, plan.profile, terms.minutes_for(plan), terms.price(plan))
+        return cls(work, terms, plan.profile, terms.minutes_for(plan), terms.price(plan, price))
 
     def checked_online(self, service: JobService) -> "Offer":
         """The offer for the device as it is now, since the job would refuse only once started."""
@@ -43,7 +46,9 @@ class Offer:
         live = describe_device(service.session, arn)
         live.require_available()
         profile = Profile.from_capabilities(live.document, arn=arn, name=self.profile.name)
-        return self.make(self.work, self.terms, apply_terms(profile, self.terms.payment))
+        payment = self.terms.payment
+        price = device_price(profile, payment, live.advertised_price)
+        return self.make(self.work, self.terms, apply_terms(profile, payment), price)
 
     def cap(self, ledger: Ledger) -> Cap:
         if self.terms.payment.max_cost is None:

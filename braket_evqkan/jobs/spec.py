@@ -1,6 +1,7 @@
 """A job that is ready to be shown, tried on this computer or submitted."""
 
 import json
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from braket_evqkan.jobs.submission import submit
 from braket_evqkan.jobs.terms import Terms
 from braket_evqkan.jobs.work import Work
 from braket_evqkan.tables.names import find_columns
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class JobSpec:
 
     def preview(self) -> Preview:
         """The request and the price. Nothing is sent or written, and no credentials are needed."""
+        self._warn_of_table()
         offer, terms, refusal = self._offer, self._offer.terms, None
         try:
             offer.cap(Ledger()).admit()
@@ -101,7 +105,13 @@ class JobSpec:
 
     def submit(self) -> Job:
         """Start the job on Amazon Braket, or resume a stopped job of the same work."""
+        self._warn_of_table()
         return submit(self._offer, self._kept)
+
+    def _warn_of_table(self) -> None:
+        """The job says the same, but only once it is being paid for."""
+        for note in self._offer.work.table_notes():
+            log.warning("%s", note)
 
 
 def prediction_job(

@@ -76,10 +76,13 @@ def _earlier_job(ledger: Ledger, identity: str, resume: bool | str) -> RunLog | 
     if isinstance(resume, str):
         run = ledger.run(resume)
         if run.header.get("identity") != identity or not JobBooks(run).attempts:
-            raise InputError(
-                f"{resume} is not a job of this work. Leave out --resume."
-            )
+            raise InputError(f"{resume} is not a job of this work. Leave out --resume.")
         return run
-    runs = reversed(ledger.runs(identity)) if resume else ()
-    undelivered = (run for run in runs if not run.facts.get("delivered"))
-    return next((run for run in undelivered if JobBooks(run).reached_aws), None)
+    for run in reversed(ledger.runs(identity)):
+        states = [attempt.state for attempt in JobBooks(run).attempts]
+        if resume and set(states) - {"REFUSED"} and not run.facts.get("delivered"):
+            return run
+        # Even an independent job is asked for only once if its submission is repeated.
+        if states == ["UNCONFIRMED"] and not run.in_use:
+            return run
+    return None

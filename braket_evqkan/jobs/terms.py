@@ -5,14 +5,13 @@ from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any
 
-from braket_evqkan.cost.estimate import JOB_START_SECONDS, CostEstimate, price_plan
+from braket_evqkan.cost.estimate import JOB_START_SECONDS, MAX_JOB_MINUTES, CostEstimate, price_plan
 from braket_evqkan.cost.money import whole_cents
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.cost.prices import DEFAULT_INSTANCE
+from braket_evqkan.cost.prices import DEFAULT_INSTANCE, Price
 from braket_evqkan.devices.plan import Plan
 from braket_evqkan.errors import InputError, require_count
 
-MAX_MINUTES = 5 * 24 * 60
 DEFAULT_MINUTES = 60
 # The default runtime, in multiples of the time that the tasks are guessed to take.
 SAFETY_FACTOR = 4
@@ -40,7 +39,7 @@ class Terms:
 
     def __post_init__(self) -> None:
         if self.max_minutes is not None:
-            minutes = require_count("max_minutes", self.max_minutes, 1, MAX_MINUTES)
+            minutes = require_count("max_minutes", self.max_minutes, 1, MAX_JOB_MINUTES)
             object.__setattr__(self, "max_minutes", minutes)
         for name, (pattern, example) in _FORMS.items():
             value = getattr(self, name)
@@ -70,13 +69,17 @@ class Terms:
         """The maximum runtime."""
         guess = price_plan(plan, self.payment, instance=self.instance).instance_minutes
         needed = SAFETY_FACTOR * guess if plan.profile.paid else 0
-        return self.max_minutes or min(max(needed, DEFAULT_MINUTES), MAX_MINUTES)
+        return self.max_minutes or min(max(needed, DEFAULT_MINUTES), MAX_JOB_MINUTES)
 
-    def price(self, plan: Plan) -> CostEstimate:
+    def price(self, plan: Plan, live: Price | None = None) -> CostEstimate:
         """The tasks, and the instance for as long as it may run."""
         minutes = self.minutes_for(plan)
         estimate = price_plan(
-            plan, self.payment, instance=self.instance, job_minutes=minutes + MARGIN_MINUTES
+            plan,
+            self.payment,
+            instance=self.instance,
+            job_minutes=minutes + MARGIN_MINUTES,
+            price=live,
         )
         note = (
             f"The instance, {self.instance}, is priced for its maximum runtime in minutes, "

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import logging
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -16,13 +15,16 @@ from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import DEVICE_NAMES, Profile, find_profile
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.inputs import as_table
+from braket_evqkan.estimators.inputs import as_input_errors, as_table
 from braket_evqkan.estimators.loading import ESTIMATORS, Model, from_json
-from braket_evqkan.estimators.running import parse_keywords, plan_for
-from braket_evqkan.estimators.tuning import parse_tune_keywords, plan_tuning
+from braket_evqkan.estimators.runner import Runner
+from braket_evqkan.estimators.running import parse_keywords
+from braket_evqkan.estimators.tuner import Tuner
+from braket_evqkan.estimators.tuning import parse_tune_keywords
 from braket_evqkan.files import PathLike, read_document
 from braket_evqkan.jobs.frames import frame_from_json, frame_to_json, plain
 from braket_evqkan.runs.paid_terms import apply_terms
+from braket_evqkan.tables import Schema
 from braket_evqkan.tables.names import find_columns
 
 VERSION = 1
@@ -30,8 +32,6 @@ WORK, SCRIPT, CAPABILITIES = "work.json", "job_script.py", "capabilities.json"
 MAX_BYTES = 2 * 2**30
 MAX_SCRIPT_BYTES = 1_000_000
 IMAGE_PYTHON = (3, 12)
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Work:
             "kind": "prediction" if y is None else "training",
             "options": options,
             **_model_and_rows(model, X, may_be_new=y is not None),
-            "y": None if y is None else {"flat": np.ndim(y) == 1, **frame_to_json(pd.DataFrame(y))},
+            "y": None if y is None else _targets(y),
         }
         return cls(document, _read_script(script) if script else None, capabilities)
 
@@ -104,11 +104,17 @@ class Work:
             return None
         y = frame_from_json(document)
         y = y.iloc[:, 0] if document["flat"] else y
-        return y if isinstance(document["columns"][0]["name"], str) else y.to_numpy()
+        return y if isinstance(document["columns"][0]["name"], str) else y.to_numpy().copy()
+
+    def table_notes(self) -> list[str]:
+        """What the job will make of missing cells, new categories and the like."""
+        if self.model.__sklearn_is_fitted__():
+            return self.model.prepare(self.X).encoded.notes
+        return list(Schema.learn(self.X).notes)
 
     def identity(self, payment: Payment) -> str:
         """Hash all that decides which circuits the job asks for."""
-        fitted = "params" in self.document["model"]
+        fitted = self.model.__sklearn_is_fitted__()
         model = self.model.fingerprint() if fitted else self.document["model"]
         work = [self.document | {"model": model}, self.capabilities, payment.debias]
         return sha256(json.dumps(work, sort_keys=True).encode() + (self.script or b"")).hexdigest()
@@ -120,10 +126,11 @@ class Work:
         return apply_terms(find_profile(device), payment)
 
     def plan(self, profile: Profile) -> Plan:
+        """Refuse what the job would refuse before its first circuit, and return its plan."""
         if self.kind == "prediction":
-            return plan_for(self.model, self.X, parse_keywords(self.options)[0], profile)
+            return Runner(self.model, self.X, parse_keywords(self.options)[0]).check(profile)
         tuning, options, _ = parse_tune_keywords(self.options)
-        return plan_tuning(self.model, self.X, self.y, tuning, options, profile)
+        return Tuner(self.model, self.X, self.y, tuning, options).check(profile).plan()
 
 
 def _model_and_rows(model: Model, X: Any, may_be_new: bool) -> dict[str, Any]:
@@ -136,14 +143,18 @@ def _model_and_rows(model: Model, X: Any, may_be_new: bool) -> dict[str, Any]:
         settings = json.loads(json.dumps(model.get_params(), default=plain))
         body, table = {"task": model.task, "settings": settings}, pd.DataFrame(as_table(X))
     else:
-        for note in model.prepare(X).encoded.notes:
-            log.warning("%s", note)
+        model.prepare(X)
         body, table = model.to_json(), pd.DataFrame(as_table(X))
         if model.schema_.named and all(isinstance(name, str) for name in table.columns):
             # Other columns, such as people's names, have no business on AWS.
             used = find_columns(table.columns, [column.name for column in model.schema_.columns])
             table = table.iloc[:, used]
     return {"model": body, "X": frame_to_json(table)}
+
+
+def _targets(y: Any) -> dict[str, Any]:
+    with as_input_errors():
+        return {"flat": np.ndim(y) == 1, **frame_to_json(pd.DataFrame(y))}
 
 
 def _read_script(path: PathLike) -> bytes:

@@ -1,0 +1,221 @@
+"""Submitting, resuming and cancelling, with jobs that the test itself starts and ends."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import boto3
+import pytest
+from moto.moto_api._internal.models import moto_api_backend
+
+from braket_evqkan.cost.cap import CapError
+from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.errors import EVQKANError, InputError
+from braket_evqkan.jobs import list_jobs, open_job, prediction_job
+from braket_evqkan.jobs.job import JobError
+from tests.fake_aws.jobs import read
+from tests.fake_aws.rules import RIGETTI, AwsError
+
+
+@pytest.fixture(autouse=True)
+def no_waits_between_retries(monkeypatch):
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+
+
+@pytest.fixture
+def spec(model, table):
+    def make(**keywords):
+        keywords = {"device": "rigetti", "shots": 200, "max_cost": 10} | keywords
+        return prediction_job(model, table.head(2), **keywords)
+
+    return make
+
+
+def cap_inside(job):
+    uri = job.request["inputDataConfig"][0]["dataSource"]["s3DataSource"]["s3Uri"]
+    return Decimal(json.loads(read(uri))["payment"]["max_cost"])
+
+
+@pytest.mark.parametrize("device", ["exact", "rigetti"])
+def test_no_job_is_submitted_without_a_cap_that_covers_its_runtime(aws, service, spec, device):
+    with pytest.raises(CapError, match=r"(?s)no cap was given.*job instance \$0\.13.*--max-cost"):
+        spec(device=device, max_cost=None).submit()
+    with pytest.raises(CapError, match=r"(?s)above its cap.*job instance \$13\.81"):
+        spec(device=device, max_minutes=7200).submit()
+    assert not aws.calls
+    assert not Ledger().runs()
+
+
+@pytest.mark.parametrize("change", [{"sets": None}, {"rate": "0.0005"}])
+def test_a_device_that_is_dearer_than_was_known_offline_is_refused(aws, service, spec, change):
+    vars(aws.devices[RIGETTI]).update(change)
+    with pytest.raises(CapError, match="above its cap"):
+        spec(max_cost=spec().estimate.total).submit()
+    assert not Ledger().runs()
+
+
+def test_the_request_is_the_one_that_the_preview_shows(service, spec):
+    job = spec(instance="ml.m5.xlarge", max_minutes=115, tags={"team": "a b"})
+    shown = json.dumps(job.preview().request)
+    known = {"id": job.submit().id, "account": "123456789012"}
+    for name, value in (known | {"the default jobs role": service.role.arn}).items():
+        shown = shown.replace(f"<{name}>", value)
+    (sent,) = service.jobs
+    assert sent.request == json.loads(shown)
+    assert sent.region == "us-west-1"
+    assert sent.request["stoppingCondition"] == {"maxRuntimeInSeconds": 6900}
+    assert cap_inside(sent) == 10 - 2 * Decimal("0.23")
+
+
+def test_a_reservation_covers_the_tasks_and_not_the_instance(service, spec):
+    reservation = "arn:aws:braket:us-west-1:123456789012:reservation/r1"
+    job = spec(reservation_arn=reservation, max_cost="0.13", prices={"per_shot": 1}).submit()
+    assert service.jobs[0].request["associations"][0]["arn"] == reservation
+    job.cancel()
+    with pytest.raises(CapError, match=r"shot fees \$\d{3}"):
+        job.resume(reservation_arn=None, max_cost=10, prices={"per_task": 0})
+
+
+def test_a_lost_reply_is_retried_with_the_same_token(service, spec):
+    service.lost_replies = 1
+    assert spec().submit().status().arn == service.jobs[0].arn
+    assert len(service.jobs) == 1
+
+
+@pytest.mark.parametrize("again", ["submit", "submit anew", "resume"])
+def test_a_job_whose_every_reply_was_lost_is_found_even_if_its_token_has_expired(
+    service, spec, again
+):
+    service.lost_replies = 99
+    with pytest.raises(DeviceError, match="may or may not have job"):
+        spec().submit()
+    assert Ledger().spent == 10
+    service.lost_replies, service.honours_tokens = 0, False
+    job = list_jobs()[0].resume() if again == "resume" else spec(resume=again == "submit").submit()
+    assert [each.arn for each in service.jobs] == [job.status().arn]
+
+
+def test_a_request_that_never_arrived_is_sent_again_unchanged_or_given_up(aws, service, spec):
+    def fail_to_submit(**keywords):
+        aws.errors["create_job"].extend([AwsError("InternalServiceException", "No", 500)] * 3)
+        with pytest.raises(DeviceError, match="may or may not"):
+            spec(**keywords).submit()
+
+    fail_to_submit()
+    (job,) = list_jobs()
+    assert job.status().state == "UNCONFIRMED"
+    with pytest.raises(JobError, match="cannot change yet"):
+        job.resume(max_cost=5)
+    assert job.resume().status().state == "QUEUED"
+
+    fail_to_submit(shots=400)
+    (other,) = (each for each in list_jobs() if each.id != job.id)
+    assert other.cancel().held == 0
+    assert len(service.jobs) == 1
+
+
+def test_the_same_work_is_a_second_job_only_on_request(service, spec):
+    first = spec().submit()
+    with pytest.raises(JobError, match=f"Job {first.id} is QUEUED.*--new-run"):
+        spec(max_cost=20, tags={"try": "2"}).submit()
+    service.end("FAILED")
+    assert spec().submit().id == first.id
+    assert spec(resume=False).submit().id != first.id
+    checkpoints = [job.request["checkpointConfig"]["s3Uri"] for job in service.jobs]
+    assert checkpoints[0] == checkpoints[1] != checkpoints[2]
+    with pytest.raises(InputError, match="not a job of this work"):
+        spec(shots=400, resume=first.id).submit()
+
+
+def test_resuming_a_live_job_or_resuming_twice_at_once_starts_nothing_more(service, spec):
+    job = spec().submit()
+    with pytest.raises(JobError, match="is QUEUED, so nothing was sent"):
+        job.resume()
+    service.jobs[0].status = "CANCELLING"
+    with pytest.raises(JobError, match="is CANCELLING"):
+        job.resume()
+    service.end("FAILED")
+    with ThreadPoolExecutor(2) as pool:
+        tries = [pool.submit(open_job(job.id).resume) for _ in range(2)]
+    assert {type(each.exception()) for each in tries} == {JobError, type(None)}
+    assert len(service.jobs) == 2
+    assert Ledger().spent == 10
+
+
+def test_the_minutes_of_earlier_attempts_count_against_the_cap(aws, service, spec):
+    job = spec(device="local", max_cost="0.30").submit()
+    service.minutes = 60
+    service.end("FAILED")
+    job.resume()
+    service.end("FAILED")
+    with pytest.raises(CapError, match=r"\$0\.23 that it has spent, comes to \$0\.36"):
+        job.resume()
+    assert job.status().cost == aws.bill == Ledger().spent
+    job.resume(max_minutes=25)
+    assert Ledger().spent == Decimal("0.29")
+
+
+def test_a_resumed_job_may_spend_only_what_is_left(service, spec):
+    job = spec().submit()
+    service.minutes = 60
+    service.end("FAILED")
+    job.resume(max_cost=12)
+    assert cap_inside(service.jobs[1]) == 12 - Decimal("0.115") - Decimal("0.13")
+
+
+def test_a_live_job_holds_its_cap_against_the_budget(aws, service, spec, model, table):
+    Ledger().budget = "10.50"
+    job = spec().submit()
+    assert Ledger().run(job.id).unconfirmed == 10
+    with pytest.raises(CapError, match="would pass the budget"):
+        model.run(table.head(2), device="rigetti", shots=200, max_cost=5)
+    with pytest.raises(CapError, match="would pass the budget"):
+        spec(shots=400).submit()
+    assert job.cancel().cost == Ledger().spent == aws.bill == 0
+    spec(shots=400, max_cost=1000).submit()
+    assert cap_inside(service.jobs[1]) == Decimal("10.37")
+
+
+def test_a_refusal_holds_nothing_and_can_be_put_right(service, spec):
+    with pytest.raises(DeviceError, match="No such role"):
+        spec(role_arn="arn:aws:iam::123456789012:role/typo").submit()
+    assert Ledger().spent == 0
+    assert list_jobs()[0].resume(role_arn=service.role.arn).status().state == "QUEUED"
+
+
+def test_what_is_wrong_with_the_account_is_said_plainly(aws, service, spec, monkeypatch):
+    with pytest.raises(DeviceError, match=r"write s3://no-such\.bucket/.*NoSuchBucket"):
+        spec(s3_folder="s3://no-such.bucket").submit()
+    boto3.client("s3").create_bucket(Bucket="elsewhere")
+    with pytest.raises(DeviceError, match="bucket is in another region"):
+        spec(s3_folder="s3://elsewhere/work/").submit()
+    moto_api_backend.reset()
+    with pytest.raises(DeviceError, match=r"no role named.*--role-arn"):
+        spec().submit()
+    aws.devices[RIGETTI].status = "OFFLINE"
+    with pytest.raises(DeviceError, match="is offline"):
+        spec().submit()
+    monkeypatch.setenv("AWS_REGION", "af-south-1")
+    with pytest.raises(DeviceError, match="not offered in your AWS region"):
+        spec(device="exact").submit()
+    assert Ledger().spent == 0
+
+
+def test_a_job_that_aws_calls_completed_but_that_left_nothing_has_failed(service, spec):
+    job = spec().submit()
+    with pytest.raises(JobError, match=r"(?s)no result yet.*place in the queue is 1"):
+        job.result(timeout=0)
+    assert job.logs() == ""
+    service.end("COMPLETED")
+    with pytest.raises(JobError, match=r"(?s)is FAILED.*without a result.*job resume"):
+        job.result()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"shots": 10}, "does the same work"), ({"debias": True}, "keeps its debias")],
+)
+def test_a_resume_cannot_change_the_work(service, spec, change, message):
+    with pytest.raises(EVQKANError, match=message):
+        spec().submit().resume(**change)

@@ -1,0 +1,143 @@
+import io
+import json
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from braket_evqkan import EVQKANRegressor
+from braket_evqkan.errors import EVQKANError, InputError
+from braket_evqkan.jobs import archive, frames, open_job, prediction_job, training_job
+from braket_evqkan.jobs.work import Work
+from braket_evqkan.tables import Schema
+
+
+def through_json(frame):
+    text = json.dumps(frames.frame_to_json(frame), allow_nan=False)
+    return frames.frame_from_json(json.loads(text))
+
+
+@given(st.lists(st.floats(), min_size=1))
+def test_numbers_arrive_to_the_last_digit(numbers):
+    np.testing.assert_array_equal(through_json(pd.DataFrame({"x": numbers}))["x"], numbers)
+
+
+def test_every_kind_of_column_is_read_in_the_job_as_it_is_here():
+    days = pd.date_range("2024-03-30", periods=6, freq="13h1ms", tz="Europe/Paris")
+    table = pd.DataFrame(
+        {
+            "single": np.float32([0.1, 0.2, 0.7, 0.4, 0.9, np.nan]),
+            "count": pd.array([1, None, 30, 4, 4, 60], dtype="Int64"),
+            "flag": [True, False, True, True, False, False],
+            "code": pd.Categorical([7, 8, 7, None, 8, 8]),
+            "word": ["é", "b", None, "b", "é", "=1+1"],
+            "comma": ["1,5", "2,25", "3", "4", "1.000,5", ""],
+            "moment": days.where(days != days[1]),
+            "day": days.date,
+            "written": ["01/02/2024", "03/02/2024"] * 3,
+        },
+        index=pd.Index([2, 3, 5, 6, 7, 9], name="line"),
+    )
+    table.attrs = {"decimal": "comma", "dates": "day-first"}
+    schema, arrived = Schema.learn(table), through_json(table)
+    assert len(schema.columns) == table.shape[1]
+    assert Schema.learn(arrived) == schema
+    np.testing.assert_array_equal(schema.encode(arrived).values, schema.encode(table).values)
+    assert schema.encode(arrived).notes == schema.encode(table).notes
+
+
+@pytest.mark.parametrize("targets", [(), (1,), (2,)])
+def test_arrays_train_in_the_job_as_they_do_here(targets):
+    generator = np.random.default_rng(0)
+    X, y = generator.random((8, 2)), generator.random((8, *targets))
+    model = EVQKANRegressor(n_splines=np.int64(4), max_iter=2)
+    work = Work.describe(model, X, y, {}, None)
+    assert work.model.fit(work.X, work.y).fingerprint() == model.fit(X, y).fingerprint()
+    assert work.model.target_names_ == model.target_names_
+
+
+def test_the_archive_holds_source_and_json_and_no_unused_column(model, table):
+    packed = archive.pack(Work.describe(model, table, None, {}, None).files())
+    with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
+        others = [name for name in tar.getnames() if not name.endswith(".py")]
+        work = tar.extractfile("work.json").read()
+    assert others == ["work.json"]
+    assert b"person" not in work
+    assert [column["name"] for column in json.loads(work)["X"]["columns"]] == ["size", "kind"]
+
+
+def test_caches_and_stray_files_stay_at_home(tmp_path, monkeypatch):
+    wanted = ["package/__init__.py", "package/inner/__init__.py", "package/inner/module.py"]
+    stray = ["__pycache__/a.pyc", "inner/kernel.nbi", "requirements.txt", "keys.json", "a.pkl"]
+    stray += [".ipynb_checkpoints/a.py", "scratch/a.py", "module copy.py", ".#module.py"]
+    for name in [*wanted, *(f"package/{name}" for name in stray)]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    monkeypatch.setattr(archive, "PACKAGE", tmp_path / "package")
+    with tarfile.open(fileobj=io.BytesIO(archive.pack({}))) as tar:
+        assert tar.getnames() == wanted
+
+
+def test_a_downloaded_archive_cannot_write_outside_its_folder(tmp_path):
+    with pytest.raises(InputError, match="outside its folder"):
+        archive.unpack(archive.pack({"../escaped": b"x"}), tmp_path / "output")
+    assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"max_minutes": 7201}, "max_minutes must be a whole number from 1 to 7,200"),
+        ({"instance": "m5.large"}, "instance must look like ml.m5.large"),
+        ({"instance": "ml.p3.2xlarge"}, "No price is known for the instance"),
+        ({"role_arn": "admin"}, "role_arn must look like"),
+        ({"ledger": "here"}, "A job sets ledger itself"),
+        ({"steps": 3}, "no option 'steps'"),
+        ({"device": "rigetti", "debias": True}, "Only IonQ"),
+        ({"device": "emulator:absent.json"}, "no file 'absent.json'"),
+        ({"keep": ["name"]}, "no column 'name'"),
+        ({"script": "absent.py"}, "not a Python file"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_packed(model, table, keywords, message):
+    with pytest.raises(InputError, match=message):
+        prediction_job(model, table, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def main(job:\n", "not valid Python"),
+        ("def main():\n    pass\n", r"no function main\(job"),
+    ],
+)
+def test_a_script_that_could_not_start_is_refused(model, table, tmp_path, source, message):
+    (tmp_path / "script.py").write_text(source)
+    with pytest.raises(InputError, match=message):
+        prediction_job(model, table, script=tmp_path / "script.py")
+
+
+def test_what_the_job_would_refuse_once_started_is_refused_here(model, table):
+    with pytest.raises(EVQKANError, match="would survive postselection"):
+        prediction_job(model, table, device="sv1", shots=2, synthesis="compact")
+    with pytest.raises(EVQKANError, match="would survive postselection"):
+        training_job(model, table, table["height"], device="local", shots=2)
+
+
+def test_bad_rows_and_models_are_refused(model, table, monkeypatch):
+    with pytest.raises(InputError, match="no column 'size'"):
+        prediction_job(model, table[["kind"]])
+    with pytest.raises(InputError, match="inconsistent numbers"):
+        training_job(model, table, table["height"].head(3))
+    with pytest.raises(InputError, match="needs the targets"):
+        training_job(model, table, None)
+    with pytest.raises(InputError, match=r"not str\. Open a model file"):
+        prediction_job("model.json", table)
+    with pytest.raises(InputError, match="There is no job 'x'"):
+        open_job("x")
+    monkeypatch.setattr(frames, "MAX_CELLS", 10)
+    with pytest.raises(InputError, match="48 cells"):
+        prediction_job(model, table)
