@@ -105,6 +105,7 @@ def run(args: argparse.Namespace) -> None:
         "columns": [column.name for column in model.schema_.columns],
         "rows": len(X),
         "rows_without_target": len(table) - len(X),
+        "rows_mistyped": len(model.outliers_),
         "qubits": network.n_qubits,
         "layers": network.n_layers,
         "splines": network.n_splines,
@@ -128,7 +129,8 @@ def _estimator(args: argparse.Namespace, classify: bool) -> Any:
 def _print_report(report: dict[str, Any]) -> None:
     from braket_evqkan.tables.names import quote_some
 
-    print(f"Saved {report['model']}: {report['task']}, trained on all {report['rows']:,} rows.")
+    used = f"{report['rows'] - report['rows_mistyped']:,} of" if report["rows_mistyped"] else "all"
+    print(f"Saved {report['model']}: {report['task']}, trained on {used} {report['rows']:,} rows.")
     print(f"It predicts {quote_some(report['targets'])} from {quote_some(report['columns'])}.")
     print(
         "Qubits: {qubits}, layers: {layers}, splines: {splines}, "

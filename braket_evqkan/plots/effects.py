@@ -69,7 +69,7 @@ def plot_effects(
     for block, block_axes in zip(blocks, grids, strict=True):
         _share_scale(block_axes, "probability" if classifying else responses[block[0]])
         if classifying:
-            block_axes[0].set_ylim(np.clip(block_axes[0].get_ylim(), -0.03, 1.03))
+            block_axes[0].set_ylim(*np.clip(block_axes[0].get_ylim(), -0.03, 1.03))
     if classifying:
         handles = [Line2D([], [], color=f"C{colour}") for colour in range(len(responses))]
         figure.legend(handles, map(literal, responses.values()), loc="outside right center")

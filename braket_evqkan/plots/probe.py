@@ -83,7 +83,8 @@ class Probe:
             maps.corners[column.first_feature],
         )
         # Splines are even in the mapped feature, so that is where their detail is.
-        inner = np.linspace(*np.interp(ends, units, levels), points)[1:-1]
+        low, high = np.interp(np.asarray(ends), units, levels)
+        inner = np.linspace(low, high, points)[1:-1]
         return np.unique(np.append(np.interp(inner, levels, units), ends))
 
     def mapped(self, column: Column, values: Array) -> Array:

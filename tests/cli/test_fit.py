@@ -67,7 +67,9 @@ def test_a_mistyped_target_is_named_by_its_line():
     table = plants()
     table.loc[3, "height"] = None
     table.loc[worst := table["height"].idxmax(), "height"] *= 10
-    assert f"looks mistyped in line {worst + 2}:" in fit(table, "--no-score").err
+    done = fit(table, "--no-score")
+    assert f"looks mistyped in line {worst + 2}:" in done.err
+    assert "trained on 118 of 119 rows" in done.out
 
 
 def test_several_targets():
