@@ -70,10 +70,8 @@ class EditMixin:
         falls = self.importances(X, y)
         names = [name for name, fall in falls.items() if fall >= threshold]
         schema = self.schema_.keep(names or [max(falls, key=falls.__getitem__)])
-        used, numbers = (
-            {column.name for column in schema.columns},
-            np.arange(networks[0].n_features),
-        )
+        used = {column.name for column in schema.columns}
+        numbers = np.arange(networks[0].n_features)
         kept = np.concatenate([numbers[c.features] for c in self.schema_.columns if c.name in used])
         x = self.prepare(X).values
         model = _successor(self, *pruned(networks, self.params_, self.penalty_, x, kept))
@@ -97,7 +95,7 @@ def _trained_further(model: Any, X: Any, y: Any) -> Any:
     trusted = np.ones(len(whole.x), bool)
     if whole.loss.numeric:
         outputs = evaluate(whole.networks, model.params_, whole.x)[0]
-        trusted = ~mistyped(whole.loss.targets, outputs).any(axis=1)
+        trusted = ~mistyped(*map(model.head_.values, (whole.loss.targets, outputs))).any(axis=1)
     objective = Objective(
         whole.networks, whole.x[trusted], whole.loss.mean_over(trusted), whole.penalty
     )

@@ -34,15 +34,19 @@ def far_out(targets: Array) -> Array:
 
 
 def mistyped(targets: Array, predictions: Array) -> Array:
-    """Which cells of `[row, target]` the model misses by far more than it misses any other."""
-    flagged = np.zeros(targets.shape, bool)
+    """Which cells of `[row, target]` look like typing errors.
+
+    The model must miss such a cell by far more than any other. The cell must also be about ten
+    times too large or too small, or else lie far out where the features do not point that way.
+    """
+    flagged = far_out(targets)
     for column, (y, fitted) in enumerate(zip(targets.T, predictions.T, strict=True)):
         miss = np.abs(y - fitted)
         usual = miss <= core(np.sort(miss))[-1]
-        # No output reaches past the range that it was scaled to. If the model puts the row at
-        # that end, the value is believed, unless a tenth of it would be a better match.
+        leeway = 0.5 * np.abs(fitted) + 3 * np.sqrt(np.mean(miss[usual] ** 2))
+        tenfold = (np.abs(y / 10 - fitted) < leeway) & (np.abs(y) > np.abs(fitted))
+        tenth = np.abs(y * 10 - fitted) < leeway
         low, high = np.quantile(fitted, [0.02, 0.98])
-        at_the_end = np.where(y > fitted, fitted >= high, fitted <= low)
-        tenfold = np.abs(y / 10 - fitted) < 0.5 * np.abs(fitted)
-        flagged[:, column] = ~usual & (miss > y[usual].std()) & (tenfold | ~at_the_end)
+        unexpected = flagged[:, column] & np.where(y > fitted, fitted < high, fitted > low)
+        flagged[:, column] = ~usual & (miss > y[usual].std()) & (tenfold | tenth | unexpected)
     return flagged

@@ -72,9 +72,7 @@ class InputMaps:
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
-        maps = tuple(
-            np.array(corners, dtype=float).reshape(2, -1) for corners in document["corners"]
-        )
+        maps = tuple(np.array(each, dtype=float).reshape(2, -1) for each in document["corners"])
         for corners in maps:
             rising = np.isfinite(corners).all() and (np.diff(corners) >= 0).all()
             if not rising or corners[1, 0] < 0 or corners[1, -1] > 1:

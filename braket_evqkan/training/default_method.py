@@ -9,8 +9,8 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.network import Network
 from braket_evqkan.progress import progress
-from braket_evqkan.training.descent import descend, thread_pools
-from braket_evqkan.training.losses import ALL, Loss
+from braket_evqkan.training.descent import angle_curvature, descend, thread_pools
+from braket_evqkan.training.losses import ALL, REFERENCE_SHOTS, Loss
 from braket_evqkan.training.objective import Objective, Penalty, evaluate
 from braket_evqkan.training.outcome import Outcome
 from braket_evqkan.training.prior import Prior
@@ -20,13 +20,16 @@ FINAL_STEPS = 150
 _STAGES, _FEWEST_STAGES, _PATIENCE, _STAGE_STEPS = 12, 4, 2, 30
 _RELAXATION = 3.0
 _FOLDS, _VALIDATION_ROWS = 5, 400
-# The share of the prior on curves. Small tables also try an almost straight prior.
+# The share of the prior on curves. Small tables can afford to try an almost straight prior too,
+# and a longer finish.
 _CURVED, _STRAIGHT, _SMALL_TABLE = 0.55, 0.02, 700
 # A strong penalty makes a network's rotations all alike, and no gradient would part them again.
 _NUDGE = 0.1
 # The weight of -log(acceptance): a share of the validation loss, and more once the loss from
 # shot noise in each output is more than slight.
-_ACCEPTANCE_SHARE, _NOISE_SHARE, _SLIGHT_NOISE = 0.1, 0.4, 0.004
+_ACCEPTANCE_SHARE, _NOISE_SHARE, _SLIGHT_NOISE = 0.1, 0.7, 0.004
+# Eight times that of a measured feature: features keep to a small part of their range.
+_FEATURE_VARIANCE = 2 / REFERENCE_SHOTS
 
 
 class _Fold(NamedTuple):
@@ -60,13 +63,15 @@ def train(
         search = _Search(networks, x, loss, Prior(networks, x, straight), folds, rng)
         # A label says less than a number, so it takes more of them to show a curve.
         curved = _CURVED if loss.numeric else _CURVED * len(x) / (len(x) + 30)
-        candidates = [curved, _STRAIGHT] if len(x) < _SMALL_TABLE else [curved]
+        small = len(x) < _SMALL_TABLE
+        candidates = [curved, _STRAIGHT] if small else [curved]
         steps = _STAGE_STEPS if max_iter is None else min(_STAGE_STEPS, 1 + max_iter // 24)
         n_stages = _STAGES if max_iter is None else min(_STAGES, 1 + max_iter // 2)
         with progress("Training", len(candidates) * n_stages + 4) as advance:
             found = [search.best_stage(each, n_stages, steps, advance) for each in candidates]
             best = min(found, key=lambda stage: stage.score)
-            steps = FINAL_STEPS if max_iter is None else max_iter - len(best.outcome.losses)
+            steps = FINAL_STEPS * (3 if small else 1)
+            steps = steps if max_iter is None else max_iter - len(best.outcome.losses)
             return search.finish(best, max(1, steps))
 
 
@@ -126,7 +131,9 @@ class _Search:
         self, rows: Array | slice, covariance: Array, strength: float, acceptance_weight: float
     ) -> Objective:
         x = self.x[rows]
-        penalty = Penalty(self.prior.smoothness(covariance) * strength / len(x), acceptance_weight)
+        noise = _FEATURE_VARIANCE * angle_curvature(self.networks[0], self.loss)
+        smoothness = self.prior.smoothness(covariance) * strength / len(x)
+        penalty = Penalty(smoothness + noise * self.prior.steepness, acceptance_weight)
         return Objective(self.networks, x, self.loss.mean_over(rows), penalty)
 
     def _validate(self, outcomes: list[Outcome]) -> tuple[float, float]:

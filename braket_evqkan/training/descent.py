@@ -31,7 +31,7 @@ def descend(
     """
     networks, penalty, loss = objective.networks, objective.penalty, objective.loss
     assert penalty is not None
-    curvature = _curvature(networks[0], loss)
+    curvature = angle_curvature(networks[0], loss)
     directions = prior.directions(penalty.smoothness, curvature)
     params, losses = start, list[float]()
     if nudge is not None:
@@ -48,7 +48,7 @@ def descend(
     return Outcome(params, penalty, losses, {})
 
 
-def _curvature(network: Network, loss: Loss) -> float:
+def angle_curvature(network: Network, loss: Loss) -> float:
     """Between that of one angle and that of a whole row of them, which move an output alike."""
     return loss.curvature * len(network.outputs) / network.n_indices**3
 

@@ -51,6 +51,9 @@ class Prior:
         spectrum = np.maximum(np.arange(1.0, size), 2) ** -_DECAY
         ripples = np.diag(2 * spectrum / spectrum.sum())  # A cosine's variance is one half.
         self._curves = _PARABOLA * parabola + (1 - _PARABOLA) * ripples
+        slopes = splines.basis(grid, size, derivative=1)
+        # Shot noise in a later layer's features grows with the slopes of its splines.
+        self.steepness = ~self._first[:, None, None] * (slopes.T @ slopes / len(grid))
 
     def initial(self, curved: float) -> Array:
         """The covariance before any fit, with a share `curved` of it not on straight lines."""
