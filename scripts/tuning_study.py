@@ -22,6 +22,11 @@ DEVICES: dict[str, dict[str, Any]] = {
     "Rigetti, compact": {"device": "emulator:rigetti", "synthesis": "compact"},
     "Rigetti, readout uncorrected": {"device": "emulator:rigetti", "readout_correction": False},
 }
+SCRATCH: dict[str, dict[str, Any]] = {
+    "adam": {},
+    "adam, 1,000 steps": {"steps": 1000},
+    "spsa": {"optimizer": "spsa"},
+}
 
 
 def measured_error(model: Any, task: Any, seed: int, **device: Any) -> float:
@@ -49,15 +54,15 @@ def from_scratch(tasks: list[Any]) -> None:
         model = EVQKANRegressor(random_state=seed)
         if method == "exact fit":
             return measured_error(model.fit(*task[:2]), task, seed)
-        if method in ("adam", "spsa"):
-            model.tune(*task[:2], shots=SHOTS, optimizer=method, seed=seed)
+        if method in SCRATCH:
+            model.tune(*task[:2], shots=SHOTS, seed=seed, **SCRATCH[method])
             return measured_error(model, task, seed)
         baseline = LinearRegression() if method == "linear" else DummyRegressor()
         return rmse(task[3], baseline.fit(*task[:2]).predict(task[2]))
 
     lines = [
         [method, f"{np.mean([error(method, task, seed) for seed, task in enumerate(tasks)]):.4f}"]
-        for method in ("adam", "spsa", "exact fit", "linear", "constant")
+        for method in (*SCRATCH, "exact fit", "linear", "constant")
     ]
     print_table(["from scratch", "RMSE"], lines)
 

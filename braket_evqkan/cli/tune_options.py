@@ -28,7 +28,7 @@ def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
         ("steps", "updates, or COBYLA's most trials"),
         ("batch-size", "rows in a step"),
         ("shift-shots", "Adam's shots for each shifted row and setting"),
-        ("check-rows", "rows on which the result must beat the start; 0 keeps it unchecked"),
+        ("check-rows", "held-out rows on which the result must beat the start; 0 for no check"),
     ]:
         group.add_argument(f"--{name}", type=int, metavar="N", help=summary)
     group.add_argument(

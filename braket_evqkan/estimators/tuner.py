@@ -125,10 +125,6 @@ class Tuner:
                 level=logging.WARNING,
             )
         self._say(str(report), level=logging.INFO if report.kept else logging.WARNING)
-        if report.kept and report.check and not report.check.held_out:
-            self._say(
-                "With so few rows none was held out, so the gain may not carry over to others."
-            )
         if report.kept and profile.noisy:
             self._say(_noise_note(profile))
         report.notes = self._notes

@@ -55,10 +55,9 @@ class TuningReport:
         if check.before is None:
             found = "Too few rows had a surviving shot to compare the result with the start."
         else:
-            rows = "rows held out of it" if check.held_out else "of the training rows"
             found = (
-                f"On {check.rows:,} {rows}, the measured loss went from {check.before:.4g} to "
-                f"{check.after:.4g} (standard error of the change {check.stderr:.2g})."
+                f"On {check.rows:,} held-out rows, the measured loss went from {check.before:.4g} "
+                f"to {check.after:.4g} (standard error of the change {check.stderr:.2g})."
             )
         if check.passed:
             return f"{done} {found}"

@@ -75,6 +75,14 @@ def test_noise_and_large_steps_leave_the_model_as_it_was(model, keywords):
     assert "unchanged" in model.tuning_.notes[-1]
 
 
+def test_learning_a_few_noisy_rows_by_heart_is_no_gain(fitted):
+    noisy = Y + np.random.default_rng(1).normal(0, 0.2, len(Y))
+    tables = [(X[rows], noisy[rows]) for rows in np.arange(240).reshape(20, 12)]
+    tuned = [copy.deepcopy(fitted).tune(*table) for table in tables]
+    assert all(each.tuning_.history[-1]["loss"] < each.tuning_.history[0]["loss"] for each in tuned)
+    assert sum(each.tuning_.kept for each in tuned) <= 3
+
+
 @pytest.mark.parametrize("optimizer", ["adam", "spsa"])
 def test_a_saved_model_follows_new_targets(fitted, tmp_path, optimizer):
     fitted.save(tmp_path / "model.json")

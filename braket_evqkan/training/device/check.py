@@ -21,7 +21,6 @@ class Check(NamedTuple):
     """
 
     rows: int
-    held_out: bool
     before: float | None
     after: float | None
     stderr: float | None
@@ -39,18 +38,17 @@ class Check(NamedTuple):
 def split_rows(n_rows: int, course: Course, seed: int) -> tuple[Array, Array]:
     """The rows to train on, and those to check on."""
     order = np.random.default_rng([seed, SPLIT_STREAM]).permutation(n_rows)
-    return np.sort(order[course.check_rows * course.held_out :]), order[: course.check_rows]
+    return np.sort(order[course.check_rows :]), order[: course.check_rows]
 
 
 def compare(objective: DeviceObjective, start: Array, tuned: Array, rows: Array) -> Check:
     """Both models get new shots in the same rounds, so neither luck nor drift favours one."""
-    course = objective.course
-    repeated = rows.repeat(course.check_repeats)
+    repeated = rows.repeat(objective.course.check_repeats)
     old, new = objective.measure([start, tuned], repeated, "check")
     alive, lost = old.alive & new.alive, (int((~old.alive).sum()), int((~new.alive).sum()))
     _, row, repeats = np.unique(repeated[alive], return_inverse=True, return_counts=True)
     if (count := len(repeats)) < 2:
-        return Check(count, course.held_out, None, None, None, *lost)
+        return Check(count, None, None, None, *lost)
     before, after = (np.bincount(row, objective.row_losses(m, alive)) / repeats for m in (old, new))
     stderr = float(np.std(before - after, ddof=1) / np.sqrt(count))
-    return Check(count, course.held_out, float(before.mean()), float(after.mean()), stderr, *lost)
+    return Check(count, float(before.mean()), float(after.mean()), stderr, *lost)

@@ -29,7 +29,8 @@ class TuneOptions:
     learning_rate: the first step in each coefficient. By default it follows from how strongly the
         model's outputs respond to its coefficients.
     shift_shots: Adam's shots for each shifted row and setting.
-    check_rows: rows on which the result has to beat the starting model. 0 keeps it unchecked.
+    check_rows: the most rows to hold out, on which the result has to beat the starting model.
+        0 keeps the result unchecked.
     """
 
     optimizer: str = "adam"

@@ -28,8 +28,8 @@ CHECK_ROWS = 64
 # The check measures its rows as often as this share of the training's shots allows, within limits.
 CHECK_SHARE = 0.4
 MAX_CHECK_REPEATS = 8
-# The check's rows are kept out of training when a quarter of the table is at least this many.
-MIN_HELD_OUT = 5
+# The check takes up to a quarter of the table, or up to half to reach this many rows.
+FEW_CHECK_ROWS = 5
 # What one step may hold in memory, in numbers.
 MAX_STEP_NUMBERS = 2**26
 # COBYLA keeps square matrices of this side, and spends a trial on each parameter before it moves.
@@ -38,7 +38,7 @@ MAX_COBYLA_PARAMS = 2000
 
 @dataclass(frozen=True, eq=False)
 class Course:
-    """A training with every default filled in. `held_out` says that it never sees the check."""
+    """A training with every default filled in. It never trains on the rows of its check."""
 
     bench: Bench
     schedule: Schedule
@@ -50,7 +50,6 @@ class Course:
     shots: int
     shift_shots: int
     check_rows: int
-    held_out: bool
 
     @property
     def check_repeats(self) -> int:
@@ -129,8 +128,12 @@ def chart_course(
             f"{n_params:,}. Use adam or spsa."
         )
     wanted = CHECK_ROWS * warm_start if tuning.check_rows is None else tuning.check_rows
-    held_out = bool(wanted) and rows // 4 >= MIN_HELD_OUT
-    check_rows = min(wanted, rows // 4 if held_out else rows)
+    check_rows = min(wanted, max(rows // 4, FEW_CHECK_ROWS), rows // 2)
+    if check_rows == 1:
+        raise InputError(
+            f"{rows} rows are too few to train on some and check the result on others. Give at "
+            "least 4, or set check_rows to 0 to keep the result unchecked."
+        )
     course = Course(
         Bench(profile, options),
         make_schedule(networks, _alike(shots, 1), options, profile),
@@ -138,11 +141,10 @@ def chart_course(
         n_params,
         warm_start,
         tuning.steps or STEPS[optimizer][not warm_start],
-        min(tuning.batch_size or BATCH_SIZES[optimizer], rows - check_rows * held_out),
+        min(tuning.batch_size or BATCH_SIZES[optimizer], rows - check_rows),
         shots,
         (tuning.shift_shots or -(-shots // SHIFT_SHARE)) if optimizer == "adam" else 0,
         check_rows,
-        held_out,
     )
     _require_room(course)
     return course

@@ -31,6 +31,6 @@ def test_shot_noise_alone_rarely_passes():
 
 
 def test_losing_rows_is_no_gain():
-    assert Check(30, True, 1.0, 0.5, 0.01, lost_before=1, lost_after=1).passed
-    assert not Check(30, True, 1.0, 0.5, 0.01, lost_before=1, lost_after=2).passed
-    assert not Check(1, True, None, None, None, lost_before=9, lost_after=9).passed
+    assert Check(30, 1.0, 0.5, 0.01, lost_before=1, lost_after=1).passed
+    assert not Check(30, 1.0, 0.5, 0.01, lost_before=1, lost_after=2).passed
+    assert not Check(1, None, None, None, lost_before=9, lost_after=9).passed

@@ -43,8 +43,8 @@ def test_a_billion_rows_and_the_most_steps_are_only_arithmetic():
     assert course(10**9, steps=100_000, batch_size=1000).plan().shots == 10**8 * (1000 + 8 * 128)
 
 
-@pytest.mark.parametrize(("rows", "training", "checked"), [(2, 2, 2), (19, 19, 19), (20, 15, 5)])
-def test_the_checks_rows_are_held_out_where_there_are_enough(rows, training, checked):
+@pytest.mark.parametrize(("rows", "training", "checked"), [(4, 2, 2), (12, 7, 5), (400, 336, 64)])
+def test_the_checks_rows_are_held_out(rows, training, checked):
     charted = course(rows, warm_start=True, batch_size=500)
     train, check = split_rows(rows, charted, seed=0)
     assert (len(train), len(check), charted.batch_size) == (training, checked, training)
@@ -55,6 +55,7 @@ def test_the_checks_rows_are_held_out_where_there_are_enough(rows, training, che
     ("keywords", "message"),
     [
         ({"rows": 1}, "number of rows"),
+        ({"rows": 3, "warm_start": True}, "too few"),
         ({"optimizer": "sgd"}, "adam, spsa, cobyla"),
         ({"steps": 0}, "steps must be"),
         ({"steps": 10**9}, "steps must be"),
