@@ -94,8 +94,9 @@ def _trained_further(model: Any, X: Any, y: Any) -> Any:
     whole = model.objective(X, y)
     trusted = np.ones(len(whole.x), bool)
     if whole.loss.numeric:
-        outputs = evaluate(whole.networks, model.params_, whole.x)[0]
-        trusted = ~mistyped(*map(model.head_.values, (whole.loss.targets, outputs))).any(axis=1)
+        fitted = model.head_.values(evaluate(whole.networks, model.params_, whole.x)[0])
+        targets = model._read_y(y, row_index(as_table(X))).reshape(fitted.shape)
+        trusted = ~mistyped(targets, fitted).any(axis=1)
     objective = Objective(
         whole.networks, whole.x[trusted], whole.loss.mean_over(trusted), whole.penalty
     )

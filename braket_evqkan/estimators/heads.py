@@ -9,14 +9,18 @@ from scipy.special import softmax
 from braket_evqkan.arrays import Array, finite
 from braket_evqkan.errors import InputError
 from braket_evqkan.training.losses import AbsoluteError, CrossEntropy, Loss, SquaredError
+from braket_evqkan.training.warp import Warp
+
+_STORED = ("offset", "scale", "bend", "pivot", "spread")
 
 
 @dataclass(frozen=True)
 class RegressionHead:
-    """A target is `offset + scale · output`. `spread` is its typical size in the output's units."""
+    """A target is `offset + scale · warp(output)`, and its standard deviation `scale · spread`."""
 
     offset: Array
     scale: Array
+    warp: Warp
     spread: Array
     flat: bool  # The training `y` had one dimension.
 
@@ -25,13 +29,17 @@ class RegressionHead:
         return len(self.offset)
 
     def values(self, outputs: Array) -> Array:
-        return self.offset + self.scale * outputs
+        return self.offset + self.scale * self.warp(outputs)[0]
+
+    def slopes(self, outputs: Array) -> Array:
+        """How far each value moves with its output, which turns standard errors into its units."""
+        return self.scale * self.warp(outputs)[1]
 
     def shape_like_y(self, array: Array) -> Array:
         return array[:, 0] if self.flat else array
 
     def encode(self, y: Any) -> Array:
-        """The outputs that would give `y`, as `[row, target]`."""
+        """The warped outputs that would give `y`, as `[row, target]`."""
         y = np.asarray(y, dtype=float).reshape(len(y), -1)
         if y.shape[1] != self.n_outputs:
             raise InputError(f"y has {y.shape[1]} targets, and the model has {self.n_outputs}.")
@@ -41,24 +49,28 @@ class RegressionHead:
     def score(self, outputs: Array, targets: Array) -> float:
         """R² against encoded targets, averaged over those that vary."""
         variance = targets.var(axis=0)
-        missed = ((outputs - targets) ** 2).mean(axis=0)[variance > 0] / variance[variance > 0]
+        missed = ((self.warp(outputs)[0] - targets) ** 2).mean(axis=0)
+        missed = missed[variance > 0] / variance[variance > 0]
         return 1 - float(missed.sum()) / max(1, len(missed))
 
     def loss(self, y: Any, preset: str) -> Loss:
         targets = self.encode(y)
         if preset == "paper":
             return AbsoluteError.ranked(targets)
-        return SquaredError(targets, np.full(len(targets), 1 / len(targets)), self.spread)
+        return SquaredError(
+            targets, np.full(len(targets), 1 / len(targets)), self.spread, self.warp
+        )
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name).tolist() for name in ("offset", "scale", "spread")}
-        return {**arrays, "flat": self.flat}
+        arrays = (self.offset, self.scale, *self.warp, self.spread)
+        stored = {name: array.tolist() for name, array in zip(_STORED, arrays, strict=True)}
+        return stored | {"flat": self.flat}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
         shape = (len(document["offset"]),)
-        offset, scale, spread = (finite(document[n], shape) for n in ("offset", "scale", "spread"))
-        return cls(offset, scale, spread, bool(document["flat"]))
+        offset, scale, bend, pivot, spread = (finite(document[name], shape) for name in _STORED)
+        return cls(offset, scale, Warp(bend, pivot), spread, bool(document["flat"]))
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from braket_evqkan.estimators.extremes import far_out, mistyped
 from braket_evqkan.estimators.heads import RegressionHead
 from braket_evqkan.estimators.inputs import as_targets
 from braket_evqkan.estimators.presets import output_ranges
-from braket_evqkan.estimators.target_scale import centres_and_scales
+from braket_evqkan.estimators.target_scale import fit_target_maps
 from braket_evqkan.training.objective import evaluate
+from braket_evqkan.training.warp import Warp
 
 
 class EVQKANRegressor(RegressorMixin, EVQKAN):
@@ -48,16 +49,15 @@ class EVQKANRegressor(RegressorMixin, EVQKAN):
                 f"The paper preset needs targets from {low.max():g} to {high.min():g}, and these "
                 f"run from {y.min():g} to {y.max():g}. Rescale them, or use the default preset."
             )
-        ones = np.ones(len(low))
-        return RegressionHead(0 * ones, ones, ones, y.ndim == 1)
+        zeros, ones = np.zeros(len(low)), np.ones(len(low))
+        return RegressionHead(zeros, ones, Warp(zeros, zeros), ones, y.ndim == 1)
 
     def _default_head(self, y: Array, ranges: Array) -> RegressionHead:
         columns = y.reshape(len(y), -1)
         sharing = [len(network.outputs) for network in self._networks]
-        centres, scale = centres_and_scales(columns, sharing, self._networks[0].n_indices)
-        scale = scale / (np.ptp(ranges, axis=0) / 2)
+        offset, scale, warp = fit_target_maps(columns, sharing, ranges)
         spread = np.divide(columns.std(axis=0), scale, out=np.ones(len(scale)), where=scale > 0)
-        return RegressionHead(centres - scale * ranges.mean(axis=0), scale, spread, y.ndim == 1)
+        return RegressionHead(offset, scale, warp, spread, y.ndim == 1)
 
     def _train(self, x: Array, y: Array, max_iter: int | None) -> None:
         """Train without targets that stand alone, and again if the fit takes another view."""

@@ -57,7 +57,7 @@ def excess(head: Any, precision: float, estimate: Estimate) -> Array:
     if isinstance(head, ClassificationHead):
         odds, stderr = _log_odds(head, estimate)
         return (stderr / allowed_stderr(odds, precision)).max(axis=1) ** 2
-    return (np.abs(head.scale) * estimate.stderr / precision).max(axis=1) ** 2
+    return (_stderr(head, estimate) / precision).max(axis=1) ** 2
 
 
 def collect(
@@ -152,9 +152,13 @@ def _regressed(head: Any, exact: Array, estimate: Estimate | None) -> dict[str, 
         "values": head.values(estimate.values if estimate else exact),
         "raw": head.values(estimate.raw if estimate else exact),
         "exact": head.values(exact),
-        "stderr": np.abs(head.scale) * estimate.stderr if estimate else np.zeros(exact.shape),
+        "stderr": _stderr(head, estimate) if estimate else np.zeros(exact.shape),
     }
     return {name: head.shape_like_y(figure) for name, figure in figures.items()}
+
+
+def _stderr(head: Any, estimate: Estimate) -> Array:
+    return np.abs(head.slopes(estimate.values)) * estimate.stderr
 
 
 def _classified(head: Any, exact: Array, estimate: Estimate | None) -> dict[str, Array]:

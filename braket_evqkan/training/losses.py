@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.training.warp import Warp
 
 ALL = slice(None)
 # Defaults are chosen to hold up at this many shots a row.
@@ -66,21 +67,23 @@ class AbsoluteError(Loss):
 
 @dataclass(frozen=True)
 class SquaredError(Loss):
-    """Half the squared error, in units of each output's `spread`."""
+    """Half the squared error of the warped outputs, in units of each target's `spread`."""
 
     spread: Array
+    warp: Warp
 
     def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        residuals = outputs - targets
-        slopes = residuals * self.spread**-2
-        return 0.5 * residuals * slopes, slopes
+        warped, slopes = self.warp(outputs)
+        residuals = warped - targets
+        scaled = residuals * self.spread**-2
+        return 0.5 * residuals * scaled, scaled * slopes
 
     def curvatures(self, outputs: Array) -> Array:
-        return self.spread**-2
+        return (self.warp(outputs)[1] / self.spread) ** 2
 
     @property
     def curvature(self) -> float:
-        return float(np.mean(self.spread**-2))
+        return float(np.mean(self.spread**-2 + self.warp.bend**2))
 
 
 @dataclass(frozen=True)
