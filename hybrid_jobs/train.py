@@ -1,7 +1,7 @@
 r"""Train from shots on a device, and return the history and the exact score with the model.
 
 evqkan job submit model.json data.csv --train --script hybrid_jobs/train.py --device rigetti \
-    --steps 10 --max-cost 500
+    --shots 200 --steps 10 --max-cost 100
 """
 
 import pandas as pd

@@ -71,19 +71,20 @@ class JobBooks:
             self.run.write(price=price)
 
     def status(self) -> JobStatus:
-        attempts, summary = self.attempts, self.run.summary()
+        attempts = self.attempts
+        tasks = [task for task in self.run.sent if task.cost or task.state != "CANCELLED"]
         last = attempts[-1]
         return JobStatus(
             id=self.run.id,
             kind=self.run.header["kind"],
-            device=summary["device"],
+            device=self.run.header["device"],
             state=last.state,
             reason=last.reason,
             arn=last.arn,
             attempts=sum(bool(attempt.arn) for attempt in attempts),
-            tasks=summary["tasks"],
+            tasks=len(tasks),
             queued_tasks=len(self.run.places(*OPEN_STATES)),
-            shots=summary["shots"],
+            shots=sum(task.shots for task in tasks),
             task_cost=self.task_cost,
             instance_minutes=sum(attempt.minutes for attempt in attempts),
             instance_cost=self.instance_cost,

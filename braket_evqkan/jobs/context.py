@@ -43,6 +43,7 @@ class JobContext:
         path = Path(os.environ["AMZN_BRAKET_INPUT_DIR"], layout.CHANNEL, layout.TERMS)
         terms = read_document(path, "job terms", layout.TERMS_VERSION, max_bytes=1_000_000)
         self.id: str = terms["job"]
+        self._forget_half_a_header()
         self.keywords = dict(work.options)
         if terms["payment"]:
             self.keywords |= terms["payment"] | {"ledger": self._ledger.home, "run_id": self.id}
@@ -79,3 +80,10 @@ class JobContext:
             self.log_metrics({"task_cost_usd": float(run.spent)})
             shutil.copytree(run.folder, self.results / layout.RUN, dirs_exist_ok=True)
         write_summary(self.results, self._predictions, self._notes)
+
+    def _forget_half_a_header(self) -> None:
+        """AWS copies checkpoints one file at a time, so a stop can part a run from its device."""
+        if self._ledger.has(self.id):
+            folder = self._ledger.run(self.id).folder
+            if not (folder / "device.json").exists():
+                (folder / "run.json").unlink()

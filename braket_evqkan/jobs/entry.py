@@ -52,5 +52,8 @@ def _train(job: JobContext) -> None:
     job.save_model(job.model)
 
 
-if __name__ == "__main__":
-    main()
+if __name__ == "__main__":  # A local job, whose last line is shown as the cause of a failure.
+    try:
+        main()
+    except EVQKANError as failure:
+        sys.exit(" ".join(str(failure).splitlines()))

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from braket_evqkan.jobs.results import JobStatus
 
 VERSION = 1
 HEADER = "job.json"
+STOPPING_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +106,9 @@ class LocalJob(Job):
                     last = line.rstrip() or last
                     log.info("%s", line.rstrip())
             except BaseException:
+                # Ctrl-C has reached it too, and it may be writing its checkpoint.
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(STOPPING_SECONDS)
                 process.kill()
                 raise
         if not self._completed:

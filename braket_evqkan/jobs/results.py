@@ -25,6 +25,7 @@ class JobStatus:
     Attributes:
         state: QUEUED, RUNNING, CANCELLING, COMPLETED, FAILED or CANCELLED, as on AWS; REFUSED if
             AWS created no job; UNCONFIRMED if it is not known whether it did.
+        tasks, shots: Without the tasks that were cancelled at no cost.
         queued_tasks: Tasks that have not ended. They are counted in `task_cost`.
         instance_cost: Of the attempts that have ended.
         held: What the job may still spend, which counts against the budget until it has ended.

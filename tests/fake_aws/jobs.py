@@ -68,7 +68,8 @@ class FakeJobs:
         self.aws, self.image, self.jobs = aws, image, []
         self.minutes = 3
         self.lost_replies = 0
-        self.honours_tokens = self.keeps_checkpoints = True
+        self.honours_tokens = True
+        self.unmirrored = ()  # Names of checkpoint files that never reach S3.
         self._disk = image.folder / "disk"
         self.role = _iam().create_role(
             "AmazonBraketJobsExecutionRole", "{}", "/service-role/", None, "", [], None
@@ -184,8 +185,8 @@ class FakeJobs:
 
     def _upload(self, job, status):
         request, disk = job.request, self._disk
-        for path in (disk / "checkpoints").rglob("*") if self.keeps_checkpoints else ():
-            if path.is_file():
+        for path in (disk / "checkpoints").rglob("*"):
+            if path.is_file() and path.name not in self.unmirrored:
                 name = path.relative_to(disk / "checkpoints").as_posix()
                 write(f"{request['checkpointConfig']['s3Uri']}/{name}", path.read_bytes())
         if status != "CANCELLED":

@@ -31,6 +31,7 @@ def test_a_local_job_runs_the_archive_cannot_reach_aws_and_resumes(aws, model, t
     assert result.model.fingerprint() == model.fingerprint()
     assert (result.cost, result.status.attempts) == (0, 2)
     assert job.logs().count(f"Running {job.folder / 'code'}") == 2
+    assert "Traceback" not in job.logs()
     assert not Ledger().runs()
     with pytest.raises(JobError, match="has completed"):
         job.resume()

@@ -67,8 +67,8 @@ def test_training_is_submitted_stopped_resumed_and_downloaded(
     report = json.loads(evqkan("job", "result", job, "-o", tmp_path / "tuned.json", "--json").out)
 
     finished = [task for task in aws.tasks.values() if task.status == "COMPLETED"]
-    assert len(finished) == price["tasks"]
-    assert sum(aws.shots_run.values()) == price["shots"]
+    assert len(finished) == report["tasks"] == price["tasks"]
+    assert sum(aws.shots_run.values()) == report["shots"] == price["shots"]
     assert len({task.request["action"] for task in finished}) == len(finished)
     assert {task.request["jobToken"] for task in finished} == {each.arn for each in service.jobs}
     spent = json.loads(evqkan("spend", "--json").out)["total"]
@@ -93,7 +93,7 @@ def test_a_job_that_ran_out_of_time_and_lost_its_checkpoints_pays_nothing_twice(
         model, rows, device="ionq", shots=2000, max_cost=2000, keep="owner", tags={"team": "a"}
     )
     job = spec.submit()
-    service.keeps_checkpoints = False
+    service.unmirrored = ("device.json", "tasks.jsonl", "counts.jsonl")
     hold_after(aws, 2)
     service.run_until(lambda: len(aws.tasks) == spec.estimate.tasks)
     service.end("CANCELLED", event="MAX_RUNTIME_EXCEEDED")
