@@ -4,13 +4,12 @@ import hashlib
 import json
 from collections.abc import Sequence
 from copy import copy
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
@@ -18,7 +17,7 @@ from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.estimators import model_file
 from braket_evqkan.estimators.editing import EditMixin
 from braket_evqkan.estimators.input_maps import InputMaps
-from braket_evqkan.estimators.inputs import as_input_errors, as_table, row_index, target_names
+from braket_evqkan.estimators.inputs import as_table, row_index, target_names
 from braket_evqkan.estimators.presets import build_networks, output_ranges
 from braket_evqkan.estimators.running import RunMixin
 from braket_evqkan.estimators.tuning import TuneMixin
@@ -217,10 +216,10 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
         return "paper" if self._networks[0].activation == "acos" else "default"
 
     def _generator(self) -> np.random.Generator:
-        with as_input_errors():
-            if isinstance(self.random_state, Integral | np.random.Generator | None):
-                return np.random.default_rng(self.random_state)
-            return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        seed = self.random_state
+        if not isinstance(seed, np.random.RandomState | np.random.Generator | None):
+            seed = require_count("random_state", seed, 0, 2**64 - 1)
+        return np.random.default_rng(seed)
 
     def _set_up(self, X: Any, y: Any) -> tuple[Self, Array, Array, pd.Index]:
         """An untrained copy, and the rows as it reads them."""

@@ -49,7 +49,7 @@ def build_model(
         "kan": ClassicalKAN(random_state=seed),
         "lstm": LSTM(random_state=seed),
     }
-    return rivals[method] if method in rivals else _baseline(method, classify)
+    return rivals[method] if method in rivals else baseline(method, classify)
 
 
 def model_outputs(method: str, model: Any, x: Array) -> Array:
@@ -61,7 +61,7 @@ def model_outputs(method: str, model: Any, x: Array) -> Array:
     return 2 * model.predict_proba(x)[:, 1] - 1
 
 
-def _baseline(method: str, classify: bool) -> Any:
+def baseline(method: str, classify: bool) -> Any:
     if method == "constant":
         return DummyClassifier() if classify else DummyRegressor()
     if method == "linear":
