@@ -74,8 +74,9 @@ def _output_groups(observable: Any, n_qubits: int, n_outputs: int) -> list[tuple
     if observable is None:
         k = 2 ** (n_qubits - 1)
         parities = [PauliSum(((1.0, parity_string((1 + s) % k, n_qubits)),)) for s in range(k)]
-        shares = np.array_split(np.arange(n_outputs), -(-n_outputs // k))
-        return [tuple(parities[: len(share)]) for share in shares]
+        n_networks = -(-n_outputs // k)
+        each = -(-n_outputs // n_networks)
+        return [tuple(parities[: min(each, left)]) for left in range(n_outputs, 0, -each)]
     texts = [observable] if isinstance(observable, str | PauliSum) else observable
     if not isinstance(texts, Sequence) or len(texts) != n_outputs:
         raise InputError(

@@ -113,8 +113,11 @@ class Architecture:
         k, later = self.n_indices, len(self.feature_paulis)
         n_amplitudes = 4 * k if self.start == "ry_rx" else 2 * k
         span = -(-self.n_slots // WIDTH)
-        terms_at = n_amplitudes + 1 + max(self.n_features, later)
-        record = terms_at + max(self.n_terms(0), self.n_terms(1))
+        features_at = n_amplitudes + 2
+        d_features_at = features_at + max(self.n_features, later)
+        terms_at = d_features_at + later + 2 * k * k
+        # Terms are written a whole `WIDTH` at a time.
+        record = terms_at + max(self.n_terms(0), self.n_terms(1)) + span * WIDTH - self.n_slots
         group_stride, slot_stride = {"dense": (0, 1), "row": (k, 1), "column": (1, k)}[self.wiring]
         return Sizes(
             n_layers=self.n_layers,
@@ -130,8 +133,11 @@ class Architecture:
             group_stride=group_stride,
             slot_stride=slot_stride,
             n_coefficients=self.n_params // self.n_slots * span,
-            features_at=n_amplitudes + 1,
+            features_at=features_at,
+            d_features_at=d_features_at,
+            rotors_at=d_features_at + later,
             terms_at=terms_at,
             record=record,
             block=self.n_layers * record + n_amplitudes,
+            scratch=2 * n_amplitudes + k * k + 3 * WIDTH * (span + 1) + self.n_splines,
         )

@@ -4,11 +4,11 @@ import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from numba import njit, types
 
 # Kernels never allocate, so they need no reference counts, and threads can run them at once.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -19,9 +19,19 @@ _SOURCES = hashlib.sha256(
 ).hexdigest()[:12]
 
 
-def step(function: Callable[..., Any]) -> Any:
+def step(function: Callable[..., Any], *, inline: bool = False) -> Any:
     """Compile a function that only kernels call."""
-    return njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
+    dispatcher = njit(**_OPTIONS | {"no_cpython_wrapper": True, "forceinline": inline})(function)
+    # Numba would compile it again for every constant that a caller passes.
+    for_types = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda given, named: for_types(
+        tuple(map(types.unliteral, given)), named
+    )
+    return dispatcher
+
+
+# For a step that pays off only when it is merged into its callers.
+inlined = partial(step, inline=True)
 
 
 def kernel(function: Callable[..., Any]) -> Any:

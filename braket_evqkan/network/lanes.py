@@ -55,6 +55,7 @@ def _define(function: Any, result: Any, *kinds: Any) -> Callable[[Any], Any]:
         lambda a: check(a),
         lambda a, b: check(a, b),
         lambda a, b, c: check(a, b, c),
+        lambda a, b, c, d: check(a, b, c, d),
     ]
     type_callable(function)(lambda context: typers[len(kinds) - 1])
 
@@ -140,14 +141,11 @@ def spread(builder: Any, number: Any) -> Any:
     return number
 
 
-@_primitive("sqrt", _lanes, _lanes)
-def sqrt(builder: Any, a: Any) -> Any:
-    return _llvm(builder, "sqrt", _VECTOR, a)
+def _elementwise(name: str) -> Any:
+    return _primitive(name, _lanes, _lanes)(lambda builder, a: _llvm(builder, name, _VECTOR, a))
 
 
-@_primitive("nearest_integer", _lanes, _lanes)
-def nearest_integer(builder: Any, a: Any) -> Any:
-    return _llvm(builder, "rint", _VECTOR, a)
+sqrt, log, floor, nearest_integer = map(_elementwise, ("sqrt", "log", "floor", "rint"))
 
 
 @_primitive("clip", _lanes, _lanes, _lanes, _lanes)
@@ -167,6 +165,23 @@ def where_below(builder: Any, a: Any, limit: Any, value: Any) -> Any:
 def total(builder: Any, a: Any) -> Any:
     zero = ir.DoubleType()(0)
     return _llvm(builder, "vector.reduce.fadd", zero.type, zero, a, fastmath=["reassoc"])
+
+
+@_primitive("transpose", types.none, _strip, types.Integer, _strip, types.Integer)
+def transpose(builder: Any, source: Any, source_stride: Any, to: Any, stride: Any) -> None:
+    """Lane `b` of `source[a * source_stride]` goes to lane `a` of `to[b * stride]`."""
+
+    def place(strip: Any, step: Any, k: int) -> Any:
+        return builder.gep(strip, [builder.mul(step, step.type(k))])
+
+    rows = [builder.load(place(source, source_stride, k), align=8) for k in range(WIDTH)]
+    picks = ir.VectorType(ir.IntType(32), WIDTH)
+    masks = [picks(list(range(odd, 2 * WIDTH, 2))) for odd in (0, 1)]
+    for _ in range(WIDTH.bit_length() - 1):  # Each unshuffle moves one bit from lane to row.
+        pairs = list(zip(rows[::2], rows[1::2], strict=True))
+        rows = [builder.shuffle_vector(a, b, mask) for mask in masks for a, b in pairs]
+    for k, row in enumerate(rows):
+        builder.store(row, place(to, stride, k), align=8)
 
 
 @_primitive("strip_of", _strip, types.Array)

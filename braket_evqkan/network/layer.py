@@ -4,19 +4,19 @@ Read the target's two amplitudes at index `j` as one complex number. `Ry(θ)` th
 the rotor `exp(iθ/2)`, and acts alike on the state's real part and on its imaginary part.
 """
 
-from braket_evqkan.network.angles import clear
 from braket_evqkan.network.compiling import step
 from braket_evqkan.network.lanes import Lanes, Strip, spread, sqrt
 from braket_evqkan.network.sizes import Sizes
+from braket_evqkan.network.transfers import clear
 
 # Keeps a state that the layer annihilates at zero, with zero acceptance, rather than NaN.
 _TINY = 1e-300
 
 
 @step
-def apply_layer(s: Sizes, rotors: Strip, state: Strip, out: Strip) -> tuple[Lanes, Lanes]:
-    """Write the normalised state to `out`. Return the layer's acceptance and `1 / ‖Aψ‖`."""
-    k = s.n_indices
+def apply_layer(s: Sizes, record: Strip, out: Strip) -> None:
+    """Write the normalised state to `out`, and the acceptance and `1 / ‖Aψ‖` to the record."""
+    k, state, rotors = s.n_indices, record, record + s.rotors_at
     square = spread(0.0)
     for part in range(0, s.n_amplitudes, 2 * k):
         for i in range(k):
@@ -30,23 +30,22 @@ def apply_layer(s: Sizes, rotors: Strip, state: Strip, out: Strip) -> tuple[Lane
     scale = 1.0 / sqrt(square + _TINY)
     for amplitude in range(s.n_amplitudes):
         out[amplitude] = out[amplitude] * scale
-    return square * (1.0 / (k * k)), scale
+    record[s.n_amplitudes], record[s.n_amplitudes + 1] = square * (1.0 / (k * k)), scale
 
 
 @step
 def pull_layer(
     s: Sizes,
-    rotors: Strip,
-    state: Strip,
+    record: Strip,
     out: Strip,
-    scale: Lanes,
     d_log_acceptance: Lanes,
     d_out: Strip,
     d_state: Strip,
     d_angles: Strip,
 ) -> None:
     """The adjoint of `apply_layer`: write `d_state` and `d_angles`."""
-    k = s.n_indices
+    k, state, rotors = s.n_indices, record, record + s.rotors_at
+    scale = record[s.n_amplitudes + 1]
     radial = 2.0 * d_log_acceptance
     for amplitude in range(s.n_amplitudes):
         radial = radial - out[amplitude] * d_out[amplitude]

@@ -13,6 +13,7 @@ from braket_evqkan.network.architecture import Architecture
 from braket_evqkan.network.chunks import map_chunks
 from braket_evqkan.network.lanes import WIDTH
 from braket_evqkan.network.observables import PauliSum, sparse_entries
+from braket_evqkan.network.sizes import Sizes
 
 _TAPE_BYTES = 1 << 21
 
@@ -31,7 +32,7 @@ class Network(Architecture):
         return encodings.start_angles(self.start, self.n_qubits, x)
 
     def start_states(self, x: Array) -> Array:
-        """What `forward` starts from. Pass it back as `start` when the same rows return."""
+        """As `[row, amplitude]`, or one row if all start alike."""
         if self.start == "uniform":
             return self._uniform_state
         return encodings.start_states(self.start_angles(x))[:, : self.sizes.n_amplitudes].copy()
@@ -42,26 +43,20 @@ class Network(Architecture):
         x: Array,
         features: Array | None = None,
         *,
-        start: Array | None = None,
-        samples: int = 0,
         taped: bool = True,
     ) -> "Pass":
         """Take rows through the network, keeping a tape for `backward`: see `chunk_rows`.
 
-        Measured `features`, as `[row, layer - 1, feature]`, replace the exact ones. With
-        `samples`, splines are read at the nearest of that many points, as in the paper.
+        Measured `features`, as `[row, layer - 1, feature]`, replace the exact ones.
         """
         s, n_rows = self.sizes, len(x)
-        x = _checked("x", x, n_rows, self.n_features)
-        if start is None:
-            start = self.start_states(x)
-        start = _checked("start", start, 1 if len(start) == 1 else n_rows, s.n_amplitudes)
+        x = checked("x", x, n_rows, self.n_features)
         shape = (n_rows, self.n_layers - 1, s.later_features)
-        later = np.empty(shape) if features is None else _checked("features", features, *shape)
+        later = np.empty(shape) if features is None else checked("features", features, *shape)
         outputs, acceptance = np.empty((n_rows, len(self.outputs))), np.empty((n_rows, s.n_layers))
         tape = self._tape(n_rows if taped else 1)
         engine.forward(
-            *self._tables, self._params(params), samples, start, x, features is not None,
+            *self.tables, self._params(params), self.start_states(x), x, features is not None,
             later.reshape(n_rows, shape[1] * shape[2]), outputs, acceptance, tape, taped,
             self._work(),
         )  # fmt: skip
@@ -89,7 +84,7 @@ class Network(Architecture):
         k = self.n_indices
         terms = np.empty((len(x), self.n_terms(layer)))
         engine.layer_terms(
-            *self._tables[:2], self._params(params), layer, x, terms, self._tape(1), self._work()
+            *self.tables[:2], self._params(params), layer, x, terms, self._tape(1), self._work()
         )
         if self.activation == "acos":
             terms = 2 * np.arccos(terms).reshape(len(x), terms.shape[1] // k**2, k * k).sum(axis=1)
@@ -102,10 +97,10 @@ class Network(Architecture):
         """The adjoint of `layer_angles`: in all parameters, and in a later layer's features."""
         layer, x = self._layer_inputs(layer, features)
         k = self.n_indices
-        flat = _checked("d_angles", d_angles, len(x), k, k).reshape(len(x), k * k)
+        flat = checked("d_angles", d_angles, len(x), k, k).reshape(len(x), k * k)
         d_params, d_x = np.empty(self.n_params), np.zeros(x.shape)
         engine.pull_angles(
-            *self._tables[:2], self._params(params), layer, x, flat, d_params, d_x,
+            *self.tables[:2], self._params(params), layer, x, flat, d_params, d_x,
             self._tape(1), self._work(),
         )  # fmt: skip
         return d_params, d_x
@@ -115,12 +110,13 @@ class Network(Architecture):
         return splines.basis(grid, self.n_splines) @ self.coefficients(params, layer)
 
     @cached_property
-    def _tables(self) -> tuple[object, Array, Array, Array]:
+    def tables(self) -> tuple[Sizes, Array, Array, Array]:
+        """The first four arguments of the kernels."""
         features = [PauliSum(((1.0, string),)) for string in self.feature_paulis]
         entries = [
             sparse_entries(sums, self.sizes.n_amplitudes) for sums in (features, self.outputs)
         ]
-        return self.sizes, splines.pieces(self.n_splines), entries[0], entries[1]
+        return self.sizes, splines.unclamping(self.n_splines), entries[0], entries[1]
 
     @cached_property
     def _uniform_state(self) -> Array:
@@ -129,7 +125,7 @@ class Network(Architecture):
 
     @cached_property
     def _work_length(self) -> int:
-        return WIDTH * (engine.work_length(self.sizes, len(self.outputs)) + 1)
+        return WIDTH * (self.sizes.n_coefficients + self.sizes.scratch + len(self.outputs) + 1)
 
     def _work(self) -> Array:
         return np.empty(self._work_length)
@@ -139,11 +135,11 @@ class Network(Architecture):
         return np.empty(WIDTH * (s.n_coefficients + -(-n_rows // WIDTH) * s.block + 1))
 
     def _params(self, params: Array) -> Array:
-        return _checked("params", params, self.n_params)
+        return checked("params", params, self.n_params)
 
     def _layer_inputs(self, layer: int, features: Array) -> tuple[int, Array]:
         layer = require_count("layer", layer, 0, self.n_layers - 1)
-        return layer, _checked("features", features, len(features), self.layer_features(layer))
+        return layer, checked("features", features, len(features), self.layer_features(layer))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         # Cached tables stay out of copies: joblib would hand them to its workers read-only.
@@ -178,8 +174,8 @@ class Pass(NamedTuple):
         shape = self.features.shape
         d_params, d_features = np.empty(network.n_params), np.empty((n_rows, shape[1] * shape[2]))
         engine.backward(
-            *network._tables, self.tape, _checked("d_outputs", d_outputs, *self.outputs.shape),
-            _checked("d_log_acceptance", d_log_acceptance, n_rows), d_params, d_features,
+            *network.tables, self.tape, checked("d_outputs", d_outputs, *self.outputs.shape),
+            checked("d_log_acceptance", d_log_acceptance, n_rows).reshape(-1, 1), d_params, d_features,
             network._work(),
         )  # fmt: skip
         return d_params, d_features.reshape(shape)
@@ -199,9 +195,9 @@ def postselected_states(start_angles: Array, angles: Array) -> Array:
     n_rows, n_qubits, _ = start_angles.shape
     network = _angles_only(n_qubits)
     n_layers, k = angles.shape[1], network.n_indices
-    flat = _checked("angles", angles, n_rows, n_layers, k, k).reshape(n_rows, n_layers * k * k)
+    flat = checked("angles", angles, n_rows, n_layers, k, k).reshape(n_rows, n_layers * k * k)
     states = encodings.start_states(start_angles)
-    engine.evolve(network.sizes, flat, states, network._work())
+    engine.evolve(network.sizes, flat, states, network._tape(1))
     return states[:, : 2 * k] + 1j * states[:, 2 * k :]
 
 
@@ -211,7 +207,7 @@ def _angles_only(n_qubits: int) -> Network:
     return Network(n_qubits, 1, 1, splines.ORDER, "ry_rx", "linear", "dense", ())
 
 
-def _checked(name: str, array: Array, *shape: int) -> Array:
+def checked(name: str, array: Array, *shape: int) -> Array:
     """The kernels check no bounds, and would compile again for any other kind of array."""
     array = np.ascontiguousarray(array, np.float64)
     if array.shape != shape:

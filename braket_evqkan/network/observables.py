@@ -9,9 +9,9 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.network.angles import clear
 from braket_evqkan.network.compiling import step
-from braket_evqkan.network.lanes import Strip
+from braket_evqkan.network.lanes import Strip, spread
+from braket_evqkan.network.transfers import clear
 
 _TERM = re.compile(
     r"\s*(?P<sign>[+-]?)\s*(?P<weight>(?:\d+\.?\d*|\.\d+)(?:E[+-]?\d+)?)?"
@@ -127,9 +127,13 @@ def value_range(observable: PauliSum, n_amplitudes: int) -> tuple[float, float]:
 @step
 def expect(entries: Array, state: Strip, values: Strip, n_values: int) -> None:
     clear(values, n_values)
+    value, current = spread(0.0), 0
     for k in range(len(entries)):
         entry = entries[k]
-        values[entry.observable] += entry.weight * state[entry.row] * state[entry.column]
+        if entry.observable != current:
+            value, current = spread(0.0), entry.observable
+        value += entry.weight * state[entry.row] * state[entry.column]
+        values[current] = value
 
 
 @step

@@ -9,6 +9,10 @@ class Sizes(NamedTuple):
     A *group* is a set of splines that read one feature, one spline for each of its *slots*.
     A *bundle* is a run of groups whose splines are added slot by slot, which gives its *terms*.
     A term is an angle, or with the paper's activation the cosine of half of one summand of it.
+
+    A block of rows leaves a *record* for each layer, and then the final state. A record holds the
+    layer's input state, its acceptance and 1 / norm, its features and their adjoints, its rotors
+    and its terms.
     """
 
     n_layers: int
@@ -24,8 +28,10 @@ class Sizes(NamedTuple):
     group_stride: int  # A term feeds angle `group * group_stride + slot * slot_stride`.
     slot_stride: int
     n_coefficients: int
-    # One layer's record on the tape: its input state, 1 / norm, features and terms.
     features_at: int
+    d_features_at: int
+    rotors_at: int
     terms_at: int
     record: int
-    block: int  # The records of all layers and the final state, for one block of rows.
+    block: int
+    scratch: int

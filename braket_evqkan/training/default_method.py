@@ -142,7 +142,7 @@ class _Search:
         for (_, rows), outcome in zip(self.folds, outcomes, strict=True):
             outputs, acceptance = evaluate(self.networks, outcome.params, self.x[rows])
             loss = self.loss.mean_over(rows)
-            parts.append([loss(outputs)[0], loss.shot_noise(outputs, acceptance)])
+            parts.append([loss(outputs), loss.shot_noise(outputs, acceptance)])
         exact, noise = np.mean(parts, axis=0).tolist()
         excess = max(0, noise - _SLIGHT_NOISE * outputs.shape[1])
         return exact + noise, _ACCEPTANCE_SHARE * (exact + noise) + _NOISE_SHARE * excess

@@ -7,6 +7,9 @@ import numpy as np
 from scipy.special import softmax
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.network.lanes import WIDTH
+from braket_evqkan.network.network import checked
+from braket_evqkan.training import kernels
 from braket_evqkan.training.warp import Warp
 
 ALL = slice(None)
@@ -18,19 +21,28 @@ REFERENCE_SHOTS = 1000
 class Loss:
     """A weighted sum over rows. `targets` is `[row, output]`, or `[row, class]` and one-hot."""
 
+    kind: ClassVar[int]
     numeric: ClassVar[bool] = True
     targets: Array
     weights: Array
 
-    def __call__(self, outputs: Array, rows: slice | Array = ALL) -> tuple[float, Array]:
-        """The part of the loss that `rows` contribute, and its derivative in their `outputs`."""
-        errors, slopes = self.errors(outputs, self.targets[rows])
-        weights = self.weights[rows]
-        return float(np.dot(weights, errors).sum()), slopes * weights[:, None]
+    def __call__(self, outputs: Array) -> float:
+        return float(self.weights @ self.errors(outputs, self.targets)[0])
 
     def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        """Each row's unweighted loss, in one column or several, and its derivative."""
-        raise NotImplementedError
+        """Each row's unweighted loss, and its derivatives in that row's `outputs`."""
+        constants, n_targets = self.constants, self.targets.shape[1]
+        outputs = checked("outputs", outputs, len(outputs), constants.shape[1] - 1)
+        targets = checked("targets", targets, len(outputs), n_targets)
+        errors, slopes = np.empty((len(outputs), 1)), np.empty(outputs.shape)
+        work = np.empty(WIDTH * (2 * (outputs.shape[1] + n_targets) + 1))
+        kernels.row_errors(self.kind, constants, outputs, targets, errors, slopes, work)
+        return errors[:, 0], slopes
+
+    @property
+    def constants(self) -> Array:
+        """What the kernels read: a column for each output, and one more."""
+        return np.zeros((1, self.targets.shape[1] + 1))
 
     def curvatures(self, outputs: Array) -> Array:
         """Second derivatives of a row's loss in each output, broadcastable to `outputs`."""
@@ -55,28 +67,25 @@ class Loss:
 
 @dataclass(frozen=True)
 class AbsoluteError(Loss):
+    kind = kernels.ABSOLUTE
+
     @classmethod
     def ranked(cls, targets: Array) -> Self:
         """The paper's loss, in which row `m` of `N` weighs `(N - m) / N`."""
         return cls(targets, 1 - np.arange(len(targets)) / len(targets))
-
-    def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        residuals = outputs - targets
-        return np.abs(residuals), np.sign(residuals)
 
 
 @dataclass(frozen=True)
 class SquaredError(Loss):
     """Half the squared error of the warped outputs, in units of each target's `spread`."""
 
+    kind = kernels.SQUARED
     spread: Array
     warp: Warp
 
-    def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        warped, slopes = self.warp(outputs)
-        residuals = warped - targets
-        scaled = residuals * self.spread**-2
-        return 0.5 * residuals * scaled, scaled * slopes
+    @property
+    def constants(self) -> Array:
+        return np.column_stack([[*self.warp, self.spread**-2], np.zeros(3)])
 
     def curvatures(self, outputs: Array) -> Array:
         return (self.warp(outputs)[1] / self.spread) ** 2
@@ -90,17 +99,13 @@ class SquaredError(Loss):
 class CrossEntropy(Loss):
     """Of the softmax of `outputs @ gains + bias`."""
 
-    numeric: ClassVar[bool] = False
+    kind, numeric = kernels.CROSS_ENTROPY, False
     gains: Array
     bias: Array
 
-    def errors(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
-        # Classes lie along the first axis, where NumPy reduces many times faster.
-        logits = np.dot(self.gains.T, outputs.T) + self.bias[:, None]
-        odds = np.exp(logits)  # The gain is bounded, so this cannot overflow.
-        total = odds.sum(axis=0)
-        errors = np.log(total) - (logits * targets.T).sum(axis=0)
-        return errors, np.dot((odds / total - targets.T).T, self.gains.T)
+    @property
+    def constants(self) -> Array:
+        return np.column_stack([self.gains.T, self.bias]).copy()
 
     def curvatures(self, outputs: Array) -> Array:
         probabilities = softmax(outputs @ self.gains + self.bias, axis=1)

@@ -8,9 +8,17 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.network import Network, Pass
-from braket_evqkan.network.chunks import map_chunks
+from braket_evqkan.network import Network
+from braket_evqkan.network.chunks import map_in_threads
+from braket_evqkan.network.lanes import WIDTH
+from braket_evqkan.network.network import checked
+from braket_evqkan.training.kernels import loss_and_gradient, work_length
 from braket_evqkan.training.losses import Loss
+
+# A thread takes this many rows at a time, and up to four times more if the network is small.
+_CHUNK_ROWS, _CHUNK_WORK = 2048, 10_000
+Chunk = tuple[Array, Array, Array]
+Part = tuple[float, Array]
 
 
 @dataclass(frozen=True)
@@ -23,19 +31,20 @@ class Penalty:
     def __call__(self, params: Array) -> tuple[float, Array]:
         """The smoothness term and its gradient."""
         gradient = (self.smoothness @ params.reshape(*self.smoothness.shape[:2], -1)).ravel()
-        return 0.5 * float(params @ gradient), gradient
+        return 0.5 * float(np.dot(params, gradient)), gradient
 
 
 def param_slices(networks: Sequence[Network]) -> list[slice]:
     """Where each network's parameters lie in a model's flat array."""
-    return _slices([network.n_params for network in networks])
+    ends = accumulate((network.n_params for network in networks), initial=0)
+    return [slice(*pair) for pair in pairwise(ends)]
 
 
 def evaluate(networks: Sequence[Network], params: Array, x: Array) -> tuple[Array, Array]:
     """All outputs as `[row, output]`, and acceptance as `[row, network]`."""
     parts = zip(networks, param_slices(networks), strict=True)
     outputs, acceptance = zip(*(n.evaluate(params[own], x) for n, own in parts), strict=True)
-    return _side_by_side(outputs), np.stack(acceptance, axis=1)
+    return np.hstack(outputs), np.stack(acceptance, axis=1)
 
 
 class Objective:
@@ -45,64 +54,50 @@ class Objective:
         self, networks: Sequence[Network], x: Array, loss: Loss, penalty: Penalty | None = None
     ) -> None:
         self.networks, self.x, self.loss, self.penalty = networks, x, loss, penalty
-        self._params = param_slices(networks)
-        self._outputs = _slices([len(network.outputs) for network in networks])
-        self._start = networks[0].start_states(x)
-        self._chunk_rows = networks[0].chunk_rows
-        self._d_log = -penalty.acceptance * loss.weights if penalty else np.zeros(len(x))
+        first, constants = networks[0], loss.constants
+        outputs = [output for network in networks for output in network.outputs]
+        # The kernel checks no bounds, and has every network measure what the first one does.
+        if (
+            outputs != [*first.outputs * len(networks)][: constants.shape[1] - 1]
+            or len(outputs) != constants.shape[1] - 1
+            or x.shape != (len(loss.targets), first.n_features)
+        ):
+            raise InputError("The networks, the rows and the loss do not belong together.")
+        self._shape = (len(networks) * first.n_params,)
+        acceptance_weight = float(penalty.acceptance if penalty else 0)
+        self._fixed = (*first.tables, loss.kind, constants, acceptance_weight, len(first.outputs))
+        start, x = first.start_states(x), np.require(x, float, "CW")
+        weighted = np.column_stack([loss.weights, loss.targets]).copy()
+        size = _CHUNK_ROWS * max(1, min(4, _CHUNK_WORK // first.n_params))
+        self._chunks = [
+            (start if len(start) == 1 else start[rows], x[rows], weighted[rows])
+            for rows in (slice(row, row + size) for row in range(0, len(x), size))
+        ]
+        lanes = work_length(first.sizes, len(networks), len(first.outputs), weighted.shape[1])
+        self._work_length = WIDTH * lanes
 
     def __call__(self, params: Array) -> tuple[float, Array]:
-        params = self._checked(params)
-
-        def chunk(rows: slice) -> tuple[float, Array]:
-            passes, value, d_outputs = self._forward(params, rows, taped=True)
-            pulled = [
-                each.backward(d_outputs[:, own], self._d_log[rows])[0]
-                for each, own in zip(passes, self._outputs, strict=True)
-            ]
-            return value, _side_by_side(pulled)
-
-        parts = map_chunks(chunk, len(self.x), self._chunk_rows)
-        value, gradient = self.penalty(params) if self.penalty else next(parts)
-        for part, part_gradient in parts:
-            value += part
-            gradient += part_gradient
-        return value, gradient
+        return self._total(params, 0, self._shape)
 
     def value(self, params: Array, samples: int = 0) -> float:
-        """With `samples`, splines are read at the nearest of that many points."""
-        params = self._checked(params)
+        """With `samples`, splines are read at the nearest of that many points, as in the paper."""
+        return self._total(params, samples, (0,))[0]
 
-        def chunk(rows: slice) -> float:
-            return self._forward(params, rows, taped=False, samples=samples)[1]
+    def _total(self, params: Array, samples: int, wanted: tuple[int]) -> tuple[float, Array]:
+        params = checked("params", params, *self._shape)
 
-        penalty = self.penalty(params)[0] if self.penalty else 0.0
-        return sum(map_chunks(chunk, len(self.x), self._chunk_rows), penalty)
+        def part(chunk: Chunk) -> Part:
+            gradient, work = np.empty(wanted), np.empty(self._work_length)
+            value = loss_and_gradient(*self._fixed, *chunk, params, samples, gradient, work)
+            return value, gradient
 
-    def _forward(
-        self, params: Array, rows: slice, *, taped: bool, samples: int = 0
-    ) -> tuple[list[Pass], float, Array]:
-        start = self._start if len(self._start) == 1 else self._start[rows]
-        passes = [
-            network.forward(params[own], self.x[rows], start=start, samples=samples, taped=taped)
-            for network, own in zip(self.networks, self._params, strict=True)
-        ]
-        value, d_outputs = self.loss(_side_by_side([each.outputs for each in passes]), rows)
+        parts = map_in_threads(part, self._chunks)
+        value, gradient = next(parts)
+        for more, more_gradient in parts:
+            value += more
+            gradient += more_gradient
         if self.penalty:
-            for each in passes:
-                value += float(np.dot(self._d_log[rows], np.log(each.layer_acceptance)).sum())
-        return passes, value, d_outputs
-
-    def _checked(self, params: Array) -> Array:
-        params, expected = np.asarray(params, dtype=float), (self._params[-1].stop,)
-        if params.shape != expected:
-            raise InputError(f"params must have shape {expected}, not {params.shape}.")
-        return params
-
-
-def _slices(lengths: Sequence[int]) -> list[slice]:
-    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
-
-
-def _side_by_side(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.hstack(arrays)
+            more, more_gradient = self.penalty(params)
+            value += more
+            gradient += more_gradient[: wanted[0]]
+        return value, gradient

@@ -48,7 +48,11 @@ def default_preset(ours: Objective) -> Peer:
 def paper_preset(ours: Objective, layer: Callable[[Any, Any], Any]) -> Peer:
     """Three qubits, four features and row wiring. A state is `[row, index, target]`."""
     network = ours.networks[0]
-    size, table = network.n_splines, jnp.array(splines.pieces(network.n_splines)[:, :, :4])
+    size, left = network.n_splines, np.arange(network.n_splines - 3)[:, None]
+    inside = np.linspace(0.1, 0.9, 4)
+    values = splines.basis((left + inside) / (size - 3), size)
+    active = np.take_along_axis(values, (left + np.arange(4))[:, None], axis=2)
+    table = jnp.array(np.linalg.solve(np.vander(inside, increasing=True), active))
 
     def spline_values(coefficients: Any, x: Any) -> Any:
         position = x * (size - 3)

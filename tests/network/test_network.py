@@ -129,13 +129,6 @@ def test_the_ends_of_the_unit_interval_are_inside_the_grid():
     assert_matches_dense_matrices(network, params, np.array([[0.0, 1.0]]))
 
 
-def test_sampled_splines_read_the_nearest_point():
-    network, x = plain(), np.array([[0.26, 0.9], [0.1, 0.45]])
-    params = np.random.default_rng(4).normal(size=network.n_params)
-    nearest = network.evaluate(params, np.array([[0.25, 1.0], [0.0, 0.5]]))[0]
-    assert_allclose(network.forward(params, x, samples=5).outputs, nearest)
-
-
 def test_threads_change_no_digit(monkeypatch):
     network, rng = plain(n_layers=2), np.random.default_rng(5)
     params = rng.normal(size=network.n_params)

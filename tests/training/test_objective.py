@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
+from braket_evqkan.training.objective import Objective
 
 rng = np.random.default_rng(0)
 X = rng.uniform(size=(30, 2))
@@ -47,6 +48,13 @@ def test_the_default_losses_are_their_formulas():
         penalty = model.penalty_
         extra = penalty(model.params_)[0] - penalty.acceptance * np.log(model.acceptance(X)).mean()
         assert_allclose(model.objective(X, y)(model.params_)[0], fit + extra)
+
+
+def test_sampled_splines_are_read_at_the_nearest_point():
+    model, y = EVQKANRegressor(max_iter=9).fit(X, X[:, 0]), X[:, 0]
+    own = model.objective(X, y)
+    nearest = Objective(own.networks, np.round(4 * own.x) / 4, own.loss, own.penalty)
+    assert_allclose(own.value(model.params_, 5), nearest.value(model.params_))
 
 
 def test_threads_change_no_digit_of_the_gradient(monkeypatch):

@@ -146,8 +146,7 @@ class DeviceObjective:
     def row_losses(self, measured: Measured, alive: Array) -> Array:
         """Each `alive` row's own loss, with no weight and no penalty."""
         loss = self.exact.loss
-        errors, _ = loss.errors(measured.outputs[alive], loss.targets[measured.rows[alive]])
-        return errors if errors.ndim == 1 else errors.sum(axis=1)
+        return loss.errors(measured.outputs[alive], loss.targets[measured.rows[alive]])[0]
 
     def _weights(self, rows: Array) -> Array | None:
         weights = self.exact.loss.weights[rows]
