@@ -1,13 +1,13 @@
 """Parse the command line, run one subcommand, and turn errors into plain messages."""
 
 import argparse
+import gc
 import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from braket_evqkan import __version__
 from braket_evqkan.cli.output import note
@@ -40,8 +40,6 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        if not find_spec(f"braket_evqkan.cli.{name}"):
-            continue
         module = import_module(f"braket_evqkan.cli.{name}")
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)
@@ -51,6 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    gc.set_threshold(100_000)  # Sweeping the libraries as they load takes longer than predicting.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names need not fit its encoding.
     log = logging.getLogger("braket_evqkan")

@@ -18,7 +18,7 @@ from braket_evqkan.estimators import model_file
 from braket_evqkan.estimators.editing import EditMixin
 from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.estimators.inputs import as_table, row_index, target_names
-from braket_evqkan.estimators.presets import build_networks, output_ranges
+from braket_evqkan.estimators.presets import output_ranges
 from braket_evqkan.estimators.running import RunMixin
 from braket_evqkan.estimators.tuning import TuneMixin
 from braket_evqkan.files import PathLike
@@ -46,7 +46,6 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
     """The constructor's arguments are described in docs/api.md."""
 
     task: ClassVar[str]
-    _paper_start: ClassVar[str]
 
     schema_: Schema
     input_maps_: InputMaps
@@ -233,9 +232,7 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
         model = copy(self)
         vars(model).pop("tuning_", None)
         model.schema_ = schema = Schema.learn(table)
-        model._networks = build_networks(
-            self.get_params(), len(y), schema.n_features, self._count_outputs(y), self._paper_start
-        )
+        model._networks = self._build_networks(schema.n_features, y)
         encoded = schema.encode(table)
         paper = self.preset == "paper"
         maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(encoded.values)
@@ -277,7 +274,7 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
     def _read_y(self, y: Any, index: pd.Index) -> Array:
         raise NotImplementedError
 
-    def _count_outputs(self, y: Array) -> int:
+    def _build_networks(self, n_features: int, y: Array) -> tuple[Network, ...]:
         raise NotImplementedError
 
     def _paper_head(self, y: Array, ranges: Array) -> Any:

@@ -12,6 +12,8 @@ from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.base import EVQKAN
 from braket_evqkan.estimators.heads import ClassificationHead
 from braket_evqkan.estimators.inputs import as_input_errors, as_labels
+from braket_evqkan.estimators.presets import build_networks
+from braket_evqkan.network import Network
 
 # Logits per unit of output. A larger gain is as accurate exactly, and fails under shot noise.
 GAIN = 10.0
@@ -27,7 +29,6 @@ class EVQKANClassifier(ClassifierMixin, EVQKAN):
     """
 
     task = "classification"
-    _paper_start = "ry"
     head_: ClassificationHead
 
     @property
@@ -55,14 +56,15 @@ class EVQKANClassifier(ClassifierMixin, EVQKAN):
             check_classification_targets(labels)
         return labels
 
-    def _count_outputs(self, y: Array) -> int:
+    def _build_networks(self, n_features: int, y: Array) -> tuple[Network, ...]:
         classes = np.unique(y).tolist()
         if len(classes) == 1:
             raise InputError(
                 f"Every row has the label {classes[0]!r}. With one class there is nothing to "
                 "tell apart: add rows of another class."
             )
-        return len(classes) if len(classes) > 2 else 1
+        n_outputs = len(classes) if len(classes) > 2 else 1
+        return build_networks(self.get_params(), len(y), n_features, n_outputs, "ry")
 
     def _paper_head(self, y: Array, ranges: Array) -> ClassificationHead:
         classes = np.unique(y)

@@ -17,17 +17,24 @@ PAPER_SPLINES = 8
 
 
 def build_networks(
-    settings: Mapping[str, Any], n_rows: int, n_features: int, n_outputs: int, paper_start: str
+    settings: Mapping[str, Any],
+    n_rows: int,
+    n_features: int,
+    n_outputs: int,
+    paper_start: str,
+    *,
+    apart: bool = False,
 ) -> tuple[Network, ...]:
-    """One network, or several of one shape when the outputs outnumber its `K`."""
+    """One network, or several of one shape when outputs outnumber its `K` or are kept `apart`."""
     paper = require_choice("preset", settings["preset"], PRESETS) == "paper"
     require_count("The number of targets or classes", n_outputs, 1, MAX_OUTPUTS)
+    sharing = 1 if apart else n_outputs
     n_qubits = _or_auto(
-        settings["n_qubits"], min(MAX_QUBITS, max(3, (n_outputs - 1).bit_length() + 1))
+        settings["n_qubits"], min(MAX_QUBITS, max(3, (sharing - 1).bit_length() + 1))
     )
     n_qubits = require_count("n_qubits", n_qubits, MIN_QUBITS, MAX_QUBITS)
     n_splines = PAPER_SPLINES if paper else _grid_size(n_rows, n_features)
-    groups = _output_groups(settings["observable"], n_qubits, n_outputs)
+    groups = _output_groups(settings["observable"], n_qubits, n_outputs, sharing)
     if paper and len(groups) > 1:
         raise InputError(f"{n_outputs} outputs need more qubits, or the default preset.")
     networks = tuple(
@@ -70,11 +77,13 @@ def _grid_size(n_rows: int, n_features: int) -> int:
     return int(np.clip(5 + 1.2 * np.sqrt(n_rows / n_features), 6, 24))
 
 
-def _output_groups(observable: Any, n_qubits: int, n_outputs: int) -> list[tuple[PauliSum, ...]]:
+def _output_groups(
+    observable: Any, n_qubits: int, n_outputs: int, sharing: int
+) -> list[tuple[PauliSum, ...]]:
     if observable is None:
         k = 2 ** (n_qubits - 1)
         parities = [PauliSum(((1.0, parity_string((1 + s) % k, n_qubits)),)) for s in range(k)]
-        n_networks = -(-n_outputs // k)
+        n_networks = -(-n_outputs // min(k, sharing))
         each = -(-n_outputs // n_networks)
         return [tuple(parities[: min(each, left)]) for left in range(n_outputs, 0, -each)]
     texts = [observable] if isinstance(observable, str | PauliSum) else observable

@@ -13,8 +13,9 @@ from braket_evqkan.estimators.base import EVQKAN
 from braket_evqkan.estimators.extremes import far_out, mistyped
 from braket_evqkan.estimators.heads import RegressionHead
 from braket_evqkan.estimators.inputs import as_targets
-from braket_evqkan.estimators.presets import output_ranges
-from braket_evqkan.estimators.target_scale import fit_target_maps
+from braket_evqkan.estimators.presets import build_networks, output_ranges
+from braket_evqkan.estimators.target_scale import can_share_shots, fit_target_maps
+from braket_evqkan.network import Network
 from braket_evqkan.training.objective import evaluate
 from braket_evqkan.training.warp import Warp
 
@@ -28,7 +29,6 @@ class EVQKANRegressor(RegressorMixin, EVQKAN):
     """
 
     task = "regression"
-    _paper_start = "ry_rx"
     head_: RegressionHead
 
     def predict(self, X: Any) -> Array:
@@ -39,8 +39,12 @@ class EVQKANRegressor(RegressorMixin, EVQKAN):
     def _read_y(self, y: Any, index: pd.Index) -> Array:
         return as_targets(y, index)
 
-    def _count_outputs(self, y: Array) -> int:
-        return y.size // len(y)
+    def _build_networks(self, n_features: int, y: Array) -> tuple[Network, ...]:
+        columns = y.reshape(len(y), -1)
+        free = self.preset == "default" and self.n_qubits == "auto" and self.observable is None
+        apart = free and columns.shape[1] > 1 and not can_share_shots(columns)
+        sizes = (len(y), n_features, columns.shape[1])
+        return build_networks(self.get_params(), *sizes, "ry_rx", apart=apart)
 
     def _paper_head(self, y: Array, ranges: Array) -> RegressionHead:
         low, high = ranges

@@ -7,6 +7,7 @@ from scipy.linalg import hadamard
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.estimators.extremes import margins
+from braket_evqkan.network.architecture import MAX_QUBITS
 from braket_evqkan.training.losses import REFERENCE_SHOTS
 from braket_evqkan.training.warp import Warp
 
@@ -14,6 +15,8 @@ from braket_evqkan.training.warp import Warp
 _REACH = 0.96
 # Shot noise up to this share of a target's variance is accepted for the sake of a straighter map.
 _ACCEPTED_NOISE = 0.009
+# The same, for the sake of serving several targets with one set of shots.
+_ACCEPTED_SHARED_NOISE = 0.014
 # Targets that share a network must be within its reach in this share of the rows.
 _SHARED_ROWS = 0.97
 # Distances from the median, in standard deviations, at which the map may start to bend.
@@ -26,11 +29,16 @@ class _Map(NamedTuple):
     bend: float
     pivot: float
     outputs: Array
+    gains: Array  # Each row's squared slope, in standard deviations of the target.
+
+    def noise(self, crowding: float = 1) -> float:
+        """Shot noise as a share of the target's variance, if the outputs shrink by `crowding`."""
+        return float(np.mean((crowding**2 - self.outputs**2) * self.gains)) / REFERENCE_SHOTS
 
 
 def fit_target_maps(targets: Array, sharing: list[int], ranges: Array) -> tuple[Array, Array, Warp]:
     """Offsets, scales and warp. `sharing` counts each network's outputs, which have `ranges`."""
-    offset, scale, bend, pivot, outputs = map(
+    offset, scale, bend, pivot, outputs, _ = map(
         np.array, zip(*map(_fit_alone, targets.T), strict=True)
     )
     groups = np.split(outputs, np.cumsum(sharing)[:-1])
@@ -38,25 +46,33 @@ def fit_target_maps(targets: Array, sharing: list[int], ranges: Array) -> tuple[
     return offset, scale / room, Warp(bend / room, ranges.mean(axis=0) + pivot * room)
 
 
+def can_share_shots(targets: Array) -> bool:
+    """Whether one network's shots can serve all these targets, which then compete for its range."""
+    if targets.shape[1] > 2 ** (MAX_QUBITS - 1):
+        return False
+    maps = [_fit_alone(column) for column in targets.T]
+    crowding = _crowding(np.array([each.outputs for each in maps]))
+    return max(each.noise(crowding) for each in maps) < _ACCEPTED_SHARED_NOISE
+
+
 def _fit_alone(y: Array) -> _Map:
     """The straightest map from [-1, 1] that reaches every value without much shot noise."""
     ordered = np.sort(y)
     if ordered[0] == ordered[-1]:
-        return _Map(ordered[0], 0.0, 0.0, 0.0, np.zeros(len(y)))
+        return _Map(ordered[0], 0.0, 0.0, 0.0, *np.zeros((2, len(y))))
     ends, median, spread = ordered[[0, -1]] + margins(ordered) * [-1, 1], np.median(y), y.std()
 
-    def candidate(knee: float | None) -> tuple[float, _Map]:
+    def candidate(knee: float | None) -> _Map:
         width = spread * (knee or 1)
         squash = np.arcsinh if knee else np.positive
         low, high = squash((ends - median) / width)
         middle, half = (low + high) / 2, (high - low) / 2 / _REACH
         outputs = (squash((y - median) / width) - middle) / half
-        found = _Map(median, width * half, half if knee else 0.0, -middle / half, outputs)
-        slopes = found.scale / spread * np.cosh(found.bend * (outputs - found.pivot))
-        noise = np.mean((1 - outputs**2) * slopes**2) / REFERENCE_SHOTS
-        return max(noise, _ACCEPTED_NOISE), found
+        bend, pivot = half if knee else 0.0, -middle / half
+        slopes = width * half / spread * np.cosh(bend * (outputs - pivot))
+        return _Map(median, width * half, bend, pivot, outputs, slopes**2)
 
-    return min(map(candidate, (None, *_KNEES)), key=lambda pair: pair[0])[1]
+    return min(map(candidate, (None, *_KNEES)), key=lambda each: max(each.noise(), _ACCEPTED_NOISE))
 
 
 def _crowding(outputs: Array) -> float:

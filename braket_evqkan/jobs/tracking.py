@@ -19,7 +19,7 @@ from braket_evqkan.jobs.request import Place
 from braket_evqkan.jobs.results import ENDED
 from braket_evqkan.jobs.service import JobService
 from braket_evqkan.jobs.terms import MARGIN_MINUTES, Terms
-from braket_evqkan.runs.paid_opening import _session_of
+from braket_evqkan.runs.paid_opening import session_of
 
 _MICRODOLLAR = Decimal("0.000001")
 
@@ -34,7 +34,7 @@ class Tracker:
 
     @cached_property
     def service(self) -> JobService:
-        return JobService(_session_of(self.run))
+        return JobService(session_of(self.run))
 
     def refresh(self) -> None:
         self.run.refresh()

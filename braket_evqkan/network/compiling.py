@@ -40,14 +40,22 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher = njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # With no writable folder anywhere, compile in every process.
         dispatcher.enable_caching()
+    with suppress(AttributeError):  # A Numba that is built otherwise only starts more slowly.
+        _tune_start(dispatcher)
+    return dispatcher
+
+
+def _tune_start(dispatcher: Any) -> None:
+    """Say when compiling begins, and load from the cache without first readying the compiler."""
     compile_afresh = dispatcher._compiler.compile
 
     def compile_with_notice(*arguments: Any) -> Any:
         _announce()
+        dispatcher.targetctx.refresh()
         return compile_afresh(*arguments)
 
     dispatcher._compiler.compile = compile_with_notice
-    return dispatcher
+    dispatcher._cache.load_overload = dispatcher._cache._load_overload
 
 
 @cache

@@ -173,10 +173,10 @@ class Pass(NamedTuple):
             d_log_acceptance = np.zeros(n_rows)
         shape = self.features.shape
         d_params, d_features = np.empty(network.n_params), np.empty((n_rows, shape[1] * shape[2]))
+        d_log = checked("d_log_acceptance", d_log_acceptance, n_rows).reshape(-1, 1)
         engine.backward(
             *network.tables, self.tape, checked("d_outputs", d_outputs, *self.outputs.shape),
-            checked("d_log_acceptance", d_log_acceptance, n_rows).reshape(-1, 1), d_params, d_features,
-            network._work(),
+            d_log, d_params, d_features, network._work(),
         )  # fmt: skip
         return d_params, d_features.reshape(shape)
 

@@ -50,10 +50,8 @@ def _add(span: int, coefficients: Strip, basis: Strip, onward: bool, sums: Strip
         offset, b0, b1, b2, b3 = _of_row(basis, row)
         c, out = coefficients + offset, sums + row * span
         for k in range(span):
-            before = out[k] if onward else spread(0.0)
-            out[k] = (
-                before + b0 * c[k] + b1 * c[span + k] + b2 * c[2 * span + k] + b3 * c[3 * span + k]
-            )
+            near = (out[k] if onward else spread(0.0)) + b0 * c[k] + b1 * c[span + k]
+            out[k] = near + b2 * c[2 * span + k] + b3 * c[3 * span + k]
 
 
 @inlined

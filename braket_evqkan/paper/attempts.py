@@ -91,6 +91,7 @@ def run_attempt(attempt: Attempt) -> Outcome:
     with threadpool_limits(1), show_progress(False), warnings.catch_warnings():
         # Noise-free targets push a Gaussian process to the bounds of its kernel.
         warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "overflow", module="sklearn.gaussian_process")
         started = time.process_time()
         model.fit(x_train, y_train)
         seconds = time.process_time() - started

@@ -53,7 +53,7 @@ def begin(
     elif offline.document:
         Cap(ledger, payment, price_plan(make_plan(offline), payment)).admit()
 
-    session = _session_of(earlier) if earlier else open_session(arn)
+    session = session_of(earlier) if earlier else open_session(arn)
     live = describe_device(session, arn)
     if not earlier:
         live.require_available()
@@ -99,7 +99,7 @@ def cancel_run(run: RunLog) -> None:
         )
     with run.lock():
         price = {rate: Decimal(usd) for rate, usd in run.refresh().facts.get("price", {}).items()}
-        Bookkeeper(_executor(_session_of(run), run, Payment()), run, Price(**price)).cancel()
+        Bookkeeper(_executor(session_of(run), run, Payment()), run, Price(**price)).cancel()
 
 
 def _executor(session: AwsSession, run: RunLog, payment: Payment) -> AwsExecutor:
@@ -115,7 +115,7 @@ def _executor(session: AwsSession, run: RunLog, payment: Payment) -> AwsExecutor
     )
 
 
-def _session_of(run: RunLog) -> AwsSession:
+def session_of(run: RunLog) -> AwsSession:
     session = open_session(run.header["device_arn"], run.header["region"])
     if (account := account_of(session)) != run.header["account"]:
         raise InputError(

@@ -1,6 +1,6 @@
 """Text tables. chardet names the encoding, CleverCSV the separator, and pandas reads the cells.
 
-The first two take as long to load as a whole prediction, so they load only when there is a choice.
+CleverCSV takes as long to load as a whole prediction, so it loads only when there is a choice.
 """
 
 import csv
@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import chardet
 import numpy as np
 import pandas as pd
 
@@ -31,7 +32,7 @@ from braket_evqkan.tables.numbers import DECIMAL_MARKS
 log = logging.getLogger(__name__)
 
 # A few accents in a table of numbers cannot tell the older code pages apart.
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 SEPARATORS = (",", ";", "\t", "|")
 BLOCK_BYTES = 2**16
 SAMPLE_CELLS = 10_000
@@ -82,23 +83,14 @@ def read_delimited(
 
 
 def _find_encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        # Encodings differ only outside ASCII, and the first accent may come late.
-        blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES), b"")
-        sample = next(blocks, b"")
-        if sample.isascii():
-            sample += next((block for block in blocks if not block.isascii()), b"")
-    if sample.isascii() and b"\0" not in sample:
-        return "utf-8"
-    import chardet
-
-    found = chardet.detect(sample, max_bytes=4 * BLOCK_BYTES, include_encodings=ENCODINGS)
+    content = path.read_bytes()  # All of it, because the first accent may come late.
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)
     if not found["encoding"]:
         raise InputError(
             "The file is neither a text table nor an .xlsx workbook. Save it as one of those, "
             "or name its encoding with --encoding."
         )
-    if not found["encoding"].lower().startswith("utf"):
+    if not found["encoding"].lower().startswith(("ascii", "utf")):
         log.info("Read the text as %s. If letters look wrong, give --encoding.", found["encoding"])
     return found["encoding"]
 

@@ -50,6 +50,16 @@ def test_several_targets_keep_their_own_units():
     assert_allclose(model.predict([[0.5, 0.5, 0.5]]), [[0.00625, 5000]], rtol=0.03)
 
 
+def test_targets_share_shots_unless_that_would_drown_them():
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    related = np.tanh(X[:, :1]) * [1, 2]
+    assert len(EVQKANRegressor().untrained(X, related).networks_) == 1
+    assert len(EVQKANRegressor(n_qubits=3).untrained(X, X).networks_) == 1
+    model = EVQKANRegressor().fit(X, X)
+    assert len(model.networks_) == 4
+    assert np.mean((model.run(X, shots=1000, seed=0).values - model.predict(X)) ** 2) < 0.015
+
+
 def test_outputs_past_the_qubits_take_several_networks():
     X = np.random.default_rng(0).normal(size=(120, 1))
     y = np.digitize(X[:, 0], [-0.8, -0.3, 0.3, 0.8])
