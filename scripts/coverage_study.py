@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from pages import add_write_option, publish, table
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
 from braket_evqkan.arrays import Array
@@ -82,9 +83,8 @@ def coverage(model: Any, x: Array, generator: np.random.Generator, **options: An
     return float(np.mean((np.abs(error) <= 1.96 * stderr)[np.isfinite(stderr)]))
 
 
-def print_noiseless(models: int, generator: np.random.Generator) -> None:
-    print(f"| model | acceptance | {' | '.join(f'{kept:,} kept' for kept in KEPT)} |")
-    print(f"|---|{'--:|' * (1 + len(KEPT))}")
+def noiseless(models: int, generator: np.random.Generator) -> str:
+    lines = []
     for name, make in CASES.items():
         acceptances, shares = [], []
         for _ in range(models):
@@ -101,13 +101,13 @@ def print_noiseless(models: int, generator: np.random.Generator) -> None:
                 ]
             )
         cells = (f"{compact:.1f} / {split:.1f}" for compact, split in 100 * np.mean(shares, axis=0))
-        print(f"| {name} | {np.median(acceptances):.2f} | {' | '.join(cells)} |", flush=True)
+        lines.append([name, f"{np.median(acceptances):.2f}", *cells])
+    return table(["model", "acceptance", *(f"{kept:,} kept" for kept in KEPT)], lines)
 
 
-def print_mitigated(models: int, generator: np.random.Generator, folder: Path) -> None:
+def mitigated(models: int, generator: np.random.Generator, folder: Path) -> str:
     """Perfect gates leave no bias after the correction. Each run has its own calibration."""
-    print(f"| readout error | layers | shots | {' | '.join(MITIGATIONS)} |")
-    print(f"|{'--:|' * (3 + len(MITIGATIONS))}")
+    lines = []
     for error, layers, shots in [
         (0.005, 1, 1000),
         (0.04, 1, 400),
@@ -126,21 +126,23 @@ def print_mitigated(models: int, generator: np.random.Generator, folder: Path) -
                 shares.append(
                     [coverage(model, x, generator, **run, **m) for m in MITIGATIONS.values()]
                 )
-        cells = " | ".join(f"{share:.1f}" for share in 100 * np.mean(shares, axis=0))
-        print(f"| {error:.1%} | {layers} | {shots:,} | {cells} |", flush=True)
+        cells = (f"{share:.1f}" for share in 100 * np.mean(shares, axis=0))
+        lines.append([f"{error:.1%}", str(layers), f"{shots:,}", *cells])
+    return table(["readout error", "layers", "shots", *MITIGATIONS], lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=8, help="models for each line")
     parser.add_argument("--seed", type=int, default=0)
+    add_write_option(parser)
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # Rows are lost on purpose.
     generator = np.random.default_rng(args.seed)
-    print_noiseless(args.models, generator)
-    print()
+    publish(noiseless(args.models, generator), "shots.md", "coverage", write=args.write)
     with TemporaryDirectory() as folder:
-        print_mitigated(args.models, generator, Path(folder))
+        text = mitigated(args.models, generator, Path(folder))
+    publish(text, "shots.md", "mitigated coverage", write=args.write)
 
 
 if __name__ == "__main__":

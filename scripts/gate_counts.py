@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from pages import table
+
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.shape import SYNTHESES, Shape
 from braket_evqkan.devices.compiler import compile_shape
@@ -18,11 +20,7 @@ def circuit(
 
 
 def print_markdown(title: str, header: list[object], rows: list[list[object]]) -> None:
-    print(f"{title}\n")
-    rule: list[object] = ["---"] * len(header)
-    for row in [header, rule, *rows]:
-        print("| " + " | ".join(str(cell) for cell in row) + " |")
-    print()
+    print(f"{title}\n\n{table(header, rows)}")
 
 
 def fidelity(batch: CircuitBatch, profile: Profile) -> str:

@@ -1,23 +1,21 @@
 """Error against shots and against synthesis, raw and mitigated, on emulated IonQ and Rigetti.
 
 Default models learn the paper's equation 8 from 200 points. A figure is the sum of absolute errors
-over 50 test points on the scale of -1 to 1, averaged over the seeds. With --page the tables replace
-those of docs/noise.md.
+over 50 test points on the scale of -1 to 1, averaged over the seeds.
 """
 
 import argparse
 import logging
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from pages import add_write_option, publish, table
 from sklearn.exceptions import ConvergenceWarning
 
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.devices.profile import find_profile
-from braket_evqkan.files import write_atomically
 from braket_evqkan.paper.methods import LABELS, build_model
 from braket_evqkan.paper.tasks import fitting_task
 
@@ -30,7 +28,6 @@ MITIGATIONS: dict[str, dict[str, Any]] = {
     "+ 8 reference rows": {"reference_rows": 8},
 }
 BASELINES = ("constant", "linear", "gp")
-BEGIN, END = "<!-- noise_study.py -->\n", "<!-- end -->\n"
 
 
 class Study:
@@ -54,11 +51,6 @@ class Study:
     def two_qubit_gates(self, device: str, synthesis: str) -> int:
         circuit = self.models[0].circuits(self.tasks[0][2][0], device, synthesis=synthesis)[0]
         return sum(len(step.target) == 2 for step in circuit.instructions)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def report(study: Study, devices: dict[str, str]) -> Iterator[str]:
@@ -115,16 +107,13 @@ def main() -> None:
         explanation = "a capability document, in place of the built-in profile"
         parser.add_argument(f"--{name}", default=name, metavar="FILE", help=explanation)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--page", type=Path, help="the Markdown page to update")
+    add_write_option(parser)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore", ConvergenceWarning)  # The Gaussian process finds no noise.
     devices = {"IonQ": f"emulator:{args.ionq}", "Rigetti": f"emulator:{args.rigetti}"}
     text = "\n".join(report(Study(args.seeds), devices))
-    print(text)
-    if args.page:
-        before, rest = args.page.read_text(encoding="utf-8").split(BEGIN)
-        write_atomically(args.page, f"{before}{BEGIN}\n{text}\n{END}{rest.split(END)[1]}")
+    publish(text, "noise.md", "noise_study.py", write=args.write)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ import copy
 from typing import Any
 
 import numpy as np
+from pages import add_write_option, publish, table
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error as rmse
 
 from braket_evqkan import EVQKANRegressor
-from braket_evqkan.cli.output import print_table
 from braket_evqkan.estimators.quiet import quietly
 from braket_evqkan.paper.tasks import fitting_task
 
@@ -34,7 +34,7 @@ def measured_error(model: Any, task: Any, seed: int, **device: Any) -> float:
     return rmse(task[3], model.run(task[2], shots=SHOTS, seed=10**6 + seed, **device).values)
 
 
-def fine_tuning(tasks: list[Any]) -> None:
+def fine_tuning(tasks: list[Any]) -> str:
     models = [EVQKANRegressor(random_state=s).fit(*task[:2]) for s, task in enumerate(tasks)]
     lines = []
     for name, device in DEVICES.items():
@@ -46,10 +46,10 @@ def fine_tuning(tasks: list[Any]) -> None:
         before, after, kept = np.transpose(found)
         counts = [int(each.sum()) for each in (kept, after < before, after > before)]
         lines.append([name, f"{before.mean():.4f}", f"{after.mean():.4f}", *counts])
-    print_table(["fine-tuning", "RMSE before", "after", "kept", "better", "worse"], lines)
+    return table(["fine-tuning", "RMSE before", "after", "kept", "better", "worse"], lines)
 
 
-def from_scratch(tasks: list[Any]) -> None:
+def from_scratch(tasks: list[Any]) -> str:
     def error(method: str, task: Any, seed: int) -> float:
         model = EVQKANRegressor(random_state=seed)
         if method == "exact fit":
@@ -64,20 +64,21 @@ def from_scratch(tasks: list[Any]) -> None:
         [method, f"{np.mean([error(method, task, seed) for seed, task in enumerate(tasks)]):.4f}"]
         for method in (*SCRATCH, "exact fit", "linear", "constant")
     ]
-    print_table(["from scratch", "RMSE"], lines)
+    return table(["from scratch, no noise", "RMSE"], lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=8, help="data sets, each with its own shots")
+    add_write_option(parser)
+    args = parser.parse_args()
     tasks = [
         fitting_task("equation8", seed=seed, train_size=ROWS, test_size=2 * ROWS)
-        for seed in range(parser.parse_args().seeds)
+        for seed in range(args.seeds)
     ]
     with quietly():
-        fine_tuning(tasks)
-        print()
-        from_scratch(tasks)
+        publish(fine_tuning(tasks), "training.md", "fine-tuning", write=args.write)
+        publish(from_scratch(tasks), "training.md", "from scratch", write=args.write)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,23 @@
-"""What the regressor and the classifier share."""
+"""The settings and the `fit` that the regressor and the classifier share."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_count
-from braket_evqkan.estimators import model_file
-from braket_evqkan.estimators.editing import EditMixin
+from braket_evqkan.estimators.fitted import Fitted
 from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.estimators.inputs import as_table, row_index, target_names
 from braket_evqkan.estimators.presets import output_ranges
-from braket_evqkan.estimators.running import RunMixin
-from braket_evqkan.estimators.tuning import TuneMixin
-from braket_evqkan.files import PathLike
-from braket_evqkan.network import Network, TrainedNetwork
-from braket_evqkan.tables import Encoded, Schema, name_rows
+from braket_evqkan.network import Network
+from braket_evqkan.tables import Schema, name_rows
 from braket_evqkan.tables.names import quote_some
 from braket_evqkan.training.default_method import train, untuned_penalty
-from braket_evqkan.training.objective import Objective, Penalty, evaluate, param_slices
+from braket_evqkan.training.objective import Objective
 from braket_evqkan.training.outcome import Outcome
 from braket_evqkan.training.paper_method import PAPER_TRIALS, train_as_in_paper
 from braket_evqkan.training.start import starting_params
@@ -34,29 +25,8 @@ from braket_evqkan.training.start import starting_params
 MAX_ITER = 10_000_000
 
 
-class Prepared(NamedTuple):
-    """A table as the network reads it: `values` is `[row, feature]` in [0, 1]."""
-
-    values: Array
-    outside_range: Array
-    encoded: Encoded
-
-
-class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
+class EVQKAN(Fitted):
     """The constructor's arguments are described in docs/api.md."""
-
-    task: ClassVar[str]
-
-    schema_: Schema
-    input_maps_: InputMaps
-    head_: Any
-    penalty_: Penalty | None
-    target_names_: list[str]
-    history_: list[dict[str, Any]]
-    held_out_: dict[str, Any] | None
-    notes_: list[str]
-    outliers_: Array
-    _networks: tuple[Network, ...]
 
     def __init__(
         self,
@@ -110,7 +80,7 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
                 f"The target looks mistyped in {name_rows(index, model.outliers_)}: it lies far "
                 "from what all the other rows imply, so it was not trained on. Check it."
             )
-        self.__dict__ = vars(model)
+        self.__dict__ = model.__dict__
         return self
 
     def untrained(self, X: Any, y: Any) -> Self:
@@ -119,100 +89,6 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
         if self.preset == "default":
             model.penalty_ = untuned_penalty(model._networks, x, model._straight_lines())
         return model
-
-    @property
-    def params_(self) -> Array:
-        """All spline coefficients, by network, layer, group, spline and slot. Assignable."""
-        return self._params
-
-    @params_.setter
-    def params_(self, params: Any) -> None:
-        check_is_fitted(self)
-        expected = (sum(network.n_params for network in self._networks),)
-        params = np.array(params, dtype=float)
-        if params.shape != expected or not np.isfinite(params).all():
-            raise InputError(
-                f"params_ must be {expected[0]:,} finite numbers in one flat array; "
-                f"these have shape {params.shape}."
-            )
-        self._params = params
-
-    @property
-    def networks_(self) -> tuple[TrainedNetwork, ...]:
-        check_is_fitted(self)
-        parts = zip(self._networks, param_slices(self._networks), strict=True)
-        return tuple(TrainedNetwork(network, self.params_[own]) for network, own in parts)
-
-    @property
-    def n_qubits_(self) -> int:
-        return self._networks[0].n_qubits
-
-    @property
-    def n_iter_(self) -> int:
-        return len(self.history_)
-
-    @property
-    def n_features_in_(self) -> int:
-        return len(self.schema_.inputs)
-
-    @property
-    def feature_names_in_(self) -> Array:
-        if not self.schema_.named:
-            raise AttributeError("The training table had no column names.")
-        return np.array(self.schema_.inputs, dtype=object)
-
-    def prepare(self, X: Any) -> Prepared:
-        """Encode and scale rows. A value beyond the training range is held at the range's end."""
-        check_is_fitted(self)
-        table = as_table(X)
-        if isinstance(table, np.ndarray) and table.shape[1] != self.n_features_in_:
-            raise InputError(
-                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        encoded = self.schema_.encode(table)
-        return Prepared(*self.input_maps_(encoded.values), encoded)
-
-    def outputs(self, X: Any) -> Array:
-        """The observables' exact expectation values, as `[row, output]`."""
-        x = self.prepare(X).values
-        return evaluate(self._networks, self.params_, x)[0]
-
-    def acceptance(self, X: Any) -> Array:
-        """The exact share of each row's shots that survive postselection."""
-        x = self.prepare(X).values
-        return evaluate(self._networks, self.params_, x)[1].mean(axis=1)
-
-    def angles(self, X: Any) -> Array:
-        """`θ` as `[row, layer, i, j]`. With several networks, their layers follow one another."""
-        x = self.prepare(X).values
-        return np.hstack([each.network.angles(each.params, x) for each in self.networks_])
-
-    def objective(self, X: Any, y: Any) -> Objective:
-        """The preset's training loss on these rows, as `params -> (loss, gradient)`."""
-        x = self.prepare(X).values
-        loss = self.head_.loss(self._read_y(y, row_index(as_table(X))), self._trained_preset)
-        return Objective(self._networks, x, loss, self.penalty_)
-
-    def to_json(self) -> dict[str, Any]:
-        """The body of the model file."""
-        check_is_fitted(self)
-        return model_file.describe(self)
-
-    def fingerprint(self) -> str:
-        """SHA-256 of everything that predictions depend on."""
-        document = self.to_json()
-        decisive = {key: document[key] for key in model_file.DECISIVE}
-        return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
-
-    def save(self, path: PathLike) -> None:
-        """Write the model file. `braket_evqkan.load` reads it."""
-        model_file.write(path, self.to_json())
-
-    @property
-    def _trained_preset(self) -> str:
-        """`set_params` may have changed `preset` since."""
-        return "paper" if self._networks[0].activation == "acos" else "default"
 
     def _generator(self) -> np.random.Generator:
         seed = self.random_state
@@ -230,7 +106,7 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
         if self.growing_grid and self.preset != "paper":
             raise InputError("growing_grid belongs to the paper preset. Leave it off.")
         model = copy(self)
-        vars(model).pop("tuning_", None)
+        model.__dict__.pop("tuning_", None)
         model.schema_ = schema = Schema.learn(table)
         model._networks = self._build_networks(schema.n_features, y)
         encoded = schema.encode(table)
@@ -271,9 +147,6 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
     def _straight_lines(self) -> Array:
         return self.input_maps_.straight_lines(self._networks[0].n_splines)
 
-    def _read_y(self, y: Any, index: pd.Index) -> Array:
-        raise NotImplementedError
-
     def _build_networks(self, n_features: int, y: Array) -> tuple[Network, ...]:
         raise NotImplementedError
 
@@ -282,11 +155,3 @@ class EVQKAN(RunMixin, TuneMixin, EditMixin, BaseEstimator):
 
     def _default_head(self, y: Array, ranges: Array) -> Any:
         raise NotImplementedError
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_networks")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags

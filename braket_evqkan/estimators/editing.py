@@ -96,12 +96,12 @@ def _trained_further(model: Any, X: Any, y: Any) -> Any:
     if whole.loss.numeric:
         fitted = model.head_.values(evaluate(whole.networks, model.params_, whole.x)[0])
         targets = model._read_y(y, row_index(as_table(X))).reshape(fitted.shape)
-        trusted = ~mistyped(targets, fitted).any(axis=1)
+        trusted = ~mistyped(targets, fitted)
     objective = Objective(
         whole.networks, whole.x[trusted], whole.loss.mean_over(trusted), whole.penalty
     )
     history = model.history_
-    model._adopt(descend(objective, Prior(whole.networks, whole.x), model.params_, FINAL_STEPS))
+    model._adopt(descend(objective, Prior(whole.networks, whole.x), model.params_, 3 * FINAL_STEPS))
     later = [entry | {"step": entry["step"] + len(history)} for entry in model.history_]
     model.history_ = history + later
     return model

@@ -1,5 +1,7 @@
 """Telling a value that stands alone, such as a mistyped one, from the tail of a skewed column."""
 
+from typing import Any
+
 import numpy as np
 
 from braket_evqkan.arrays import Array
@@ -27,26 +29,26 @@ def margins(ordered: Array) -> Array:
     return np.minimum(gaps / 2, (ordered[-1] - ordered[0]) / 4)
 
 
-def far_out(targets: Array) -> Array:
-    """Which cells of `[row, target]` lie outside their column's core."""
+def far_out(targets: Array) -> Any:
+    """The rows of `[row, target]` with a cell outside its column's core."""
     low, high = np.array([core(np.sort(column))[[0, -1]] for column in targets.T]).T
-    return (targets < low) | (targets > high)
+    return ((targets < low) | (targets > high)).any(axis=1)
 
 
 def mistyped(targets: Array, predictions: Array) -> Array:
-    """Which cells of `[row, target]` look like typing errors.
+    """The rows of `[row, target]` with a cell that looks like a typing error.
 
     The model must miss such a cell by far more than any other. The cell must also be about ten
     times too large or too small, or else lie far out where the features do not point that way.
     """
-    flagged = far_out(targets)
-    for column, (y, fitted) in enumerate(zip(targets.T, predictions.T, strict=True)):
+    flagged = np.zeros(len(targets), bool)
+    for y, fitted in zip(targets.T, predictions.T, strict=True):
         miss = np.abs(y - fitted)
         usual = miss <= core(np.sort(miss))[-1]
         leeway = 0.5 * np.abs(fitted) + 3 * np.sqrt(np.mean(miss[usual] ** 2))
         tenfold = (np.abs(y / 10 - fitted) < leeway) & (np.abs(y) > np.abs(fitted))
         tenth = np.abs(y * 10 - fitted) < leeway
         low, high = np.quantile(fitted, [0.02, 0.98])
-        unexpected = flagged[:, column] & np.where(y > fitted, fitted < high, fitted > low)
-        flagged[:, column] = ~usual & (miss > y[usual].std()) & (tenfold | tenth | unexpected)
+        unexpected = far_out(y[:, None]) & np.where(y > fitted, fitted < high, fitted > low)
+        flagged |= ~usual & (miss > y[usual].std()) & (tenfold | tenth | unexpected)
     return flagged

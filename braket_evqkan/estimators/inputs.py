@@ -80,7 +80,7 @@ def _require_present(absent: Array, index: pd.Index) -> None:
             f"X has {len(index):,} rows and y has {len(absent):,}: inconsistent numbers of samples."
         )
     if absent.any():
-        rows = name_rows(index, absent.reshape(len(index), -1).any(axis=1))
+        rows = name_rows(index, np.unique(absent.nonzero()[0]))
         raise InputError(
             f"The target is missing (NaN) or infinite in {rows}. Fill it in, or leave the row out."
         )

@@ -16,7 +16,7 @@ from braket_evqkan.tables import Schema
 from braket_evqkan.training.objective import Penalty
 
 if TYPE_CHECKING:
-    from braket_evqkan.estimators.base import EVQKAN
+    from braket_evqkan.estimators.fitted import Fitted
 
 VERSION = 1
 MAX_BYTES = 256 * 2**20
@@ -32,7 +32,7 @@ def read(path: PathLike) -> dict[str, Any]:
     return read_document(path, "model", VERSION, max_bytes=MAX_BYTES)
 
 
-def describe(model: "EVQKAN") -> dict[str, Any]:
+def describe(model: "Fitted") -> dict[str, Any]:
     networks, penalty = [each.network for each in model.networks_], model.penalty_
     return {
         "written_by": __version__,
@@ -54,7 +54,7 @@ def describe(model: "EVQKAN") -> dict[str, Any]:
     }
 
 
-def restore(model: "EVQKAN", document: Mapping[str, Any]) -> None:
+def restore(model: "Fitted", document: Mapping[str, Any]) -> None:
     """Make `model` the fitted model that `document` describes, or raise if its parts disagree."""
     shape = {name: document["network"][name] for name in _SHAPE}
     Network(**shape, outputs=())  # Refuses sizes past the limits before anything is built.

@@ -72,10 +72,10 @@ class EVQKANRegressor(RegressorMixin, EVQKAN):
             self.head_ = self._default_head(y[kept], ranges)
             EVQKAN._train(self, x[kept], y[kept], max_iter)
 
-        doubted = far_out(columns).any(axis=1)
+        doubted = far_out(columns)
         train_without(doubted)
         fitted = self.head_.values(evaluate(self._networks, self.params_, x)[0])
-        outliers = mistyped(columns, fitted).any(axis=1)
+        outliers = mistyped(columns, fitted)
         if (outliers != doubted).any():
             train_without(outliers)
         self.outliers_ = np.flatnonzero(outliers)

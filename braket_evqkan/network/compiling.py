@@ -21,7 +21,8 @@ _SOURCES = hashlib.sha256(
 
 def step(function: Callable[..., Any], *, inline: bool = False) -> Any:
     """Compile a function that only kernels call."""
-    dispatcher = njit(**_OPTIONS | {"no_cpython_wrapper": True, "forceinline": inline})(function)
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": inline}
+    dispatcher: Any = njit(**_OPTIONS, **options)(function)
     # Numba would compile it again for every constant that a caller passes.
     for_types = dispatcher.get_call_template
     dispatcher.get_call_template = lambda given, named: for_types(

@@ -24,7 +24,7 @@ _FOLDS, _VALIDATION_ROWS = 5, 400
 # and a longer finish.
 _CURVED, _STRAIGHT, _SMALL_TABLE = 0.55, 0.02, 700
 # A strong penalty makes a network's rotations all alike, and no gradient would part them again.
-_NUDGE = 0.1
+_NUDGE = 0.35
 # The weight of -log(acceptance): a share of the validation loss, and more once the loss from
 # shot noise in each output is more than slight.
 _ACCEPTANCE_SHARE, _NOISE_SHARE, _SLIGHT_NOISE = 0.1, 0.7, 0.004

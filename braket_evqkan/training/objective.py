@@ -66,7 +66,7 @@ class Objective:
         self._shape = (len(networks) * first.n_params,)
         acceptance_weight = float(penalty.acceptance if penalty else 0)
         self._fixed = (*first.tables, loss.kind, constants, acceptance_weight, len(first.outputs))
-        start, x = first.start_states(x), np.require(x, float, "CW")
+        start, x = first.start_states(x), checked("x", x, *x.shape)
         weighted = np.column_stack([loss.weights, loss.targets]).copy()
         size = _CHUNK_ROWS * max(1, min(4, _CHUNK_WORK // first.n_params))
         self._chunks = [

@@ -23,11 +23,13 @@ def refined(
     embed = splines.fitted_to(new, len(grid)) @ splines.basis(grid, old)
     params = (embed @ params.reshape(-1, old, networks[0].n_slots)).ravel()
     if penalty:
-        # Old curves cost what they did, and new detail as much as the roughest of them.
+        # Old curves cost what they did. New detail costs by its bending, and the gentlest as much
+        # as a middling old curve of the same size.
         project = np.linalg.pinv(embed)
-        detail = np.eye(new) - embed @ project
-        roughest = np.linalg.eigvalsh(penalty.smoothness)[:, -1, None, None]
-        smoothness = project.T @ penalty.smoothness @ project + roughest * detail
+        detail = np.diff(np.eye(new) - embed @ project, 2, axis=0)
+        bending = detail.T @ detail / np.linalg.eigvalsh(detail.T @ detail)[old]
+        middling = np.linalg.eigvalsh(penalty.smoothness)[:, old // 2, None, None] * old / new
+        smoothness = project.T @ penalty.smoothness @ project + middling * bending
         penalty = replace(penalty, smoothness=smoothness)
     return finer, params, penalty
 

@@ -14,7 +14,7 @@ from benchmarks.timing import duration, race, ratio, smooth_table
 from braket_evqkan import estimate_cost
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.shape import Shape
-from braket_evqkan.devices.compiler import compile_shape
+from braket_evqkan.devices.compiler import _template, compile_shape
 from braket_evqkan.devices.profile import find_profile
 
 ROWS, TRANSPILED_ROWS = 1000, 100
@@ -22,7 +22,7 @@ ROWS, TRANSPILED_ROWS = 1000, 100
 
 def plan_and_compile(model: Any, x: Array, synthesis: str) -> list[str]:
     """With placement and routing done afresh, as far as the OpenQASM text that is sent."""
-    compile_shape.cache_clear()
+    _template.cache_clear()
     estimate_cost(model, x, device="rigetti", shots=SHOTS, synthesis=synthesis)
     network = model.networks_[0].network
     shape = Shape(3, 1, network.start, "ZZZ", synthesis)

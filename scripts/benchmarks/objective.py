@@ -22,7 +22,7 @@ def problem(model: EVQKANRegressor, n_rows: int, n_features: int) -> tuple[Objec
 
 
 def against(name: str, ours: Objective, peer: jax_peers.Peer, params: Array) -> list[str]:
-    for found, expected in zip(ours(params), peer(params), strict=True):
+    for found, expected in zip(list[Any](ours(params)), peer(params), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-7 * np.abs(expected).max())
     fast, slow = race(partial(ours, params), partial(peer, params))
     return [name, f"{len(ours.x):,}", duration(fast), duration(slow), ratio(slow, fast)]

@@ -74,7 +74,8 @@ def test_mistakes_get_a_message(capsys, arguments, message):
     assert message in capsys.readouterr().err
 
 
-def test_the_docs_hold_the_prices_that_the_script_prints(capsys):
+def test_the_docs_hold_the_prices_that_the_script_prints(monkeypatch):
     root = Path(__file__).parents[2]
-    runpy.run_path(str(root / "scripts" / "estimate_cost.py"))["print_prices"]()
-    assert capsys.readouterr().out in (root / "docs" / "cost.md").read_text(encoding="utf-8")
+    monkeypatch.syspath_prepend(root / "scripts")
+    prices = runpy.run_path(str(root / "scripts" / "estimate_cost.py"))["prices"]()
+    assert prices in (root / "docs" / "cost.md").read_text(encoding="utf-8")

@@ -45,8 +45,8 @@ def test_the_paper_preset_is_refined_exactly_too():
 
 
 def test_training_on_a_finer_grid_finds_what_the_coarse_one_missed():
-    X, X_new = np.random.default_rng(0).uniform(size=(2, 400, 1))
-    y, y_new = ((rows[:, 0] > 0.37) * 1.0 for rows in (X, X_new))
+    X, X_new = np.random.default_rng(0).uniform(size=(2, 600, 2))
+    y, y_new = (x.sum(axis=1) + np.exp(-(((x[:, 0] - 0.37) / 0.02) ** 2)) for x in (X, X_new))
     coarse = EVQKANRegressor(n_splines=5).fit(X, y)
     before = coarse.fingerprint()
     fine = coarse.refine(X, y, factor=16)

@@ -1,0 +1,106 @@
+"""Default models beside a constant, a linear model and boosting, over 15 80/20 splits.
+
+The first three tables need --data: a folder with Concrete_Data.csv, ENB2012_data.csv and
+penguins.csv. The others come with scikit-learn or are drawn here.
+"""
+
+import argparse
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from pages import add_write_option, publish, table
+from sklearn import datasets
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor, read_table
+from braket_evqkan.estimators.holdout import score_rows, split_rows
+
+Case = tuple[str, pd.DataFrame, Any, bool]
+
+
+def public_tables(folder: Path | None) -> Iterator[Case]:
+    for name, file, targets, classify in [
+        ("concrete", "Concrete_Data.csv", ["Concrete compressive strength"], False),
+        ("energy", "ENB2012_data.csv", ["Y1", "Y2"], False),
+        ("penguins", "penguins.csv", ["species"], True),
+    ] * bool(folder):
+        rows = read_table(Path(folder or "", file))
+        yield name, rows.drop(columns=targets), rows[targets].squeeze(axis=1), classify
+    for name, load, classify in [
+        ("diabetes (small, noisy)", datasets.load_diabetes, False),
+        ("wine", datasets.load_wine, True),
+        ("breast cancer", datasets.load_breast_cancer, True),
+        ("digits (ten classes)", datasets.load_digits, True),
+    ]:
+        X, y = load(return_X_y=True, as_frame=True)
+        yield name, X, y, classify
+
+
+def drawn_tables() -> Iterator[Case]:
+    rng = np.random.default_rng(2027)
+
+    def case(name: str, x: Any, y: Any, noise: float) -> Case:
+        y = pd.DataFrame(y + rng.normal(0, noise, y.shape)).add_prefix("y").squeeze(axis=1)
+        return name, pd.DataFrame(x).add_prefix("x"), y, False
+
+    x = rng.normal(size=(100, 6))
+    yield case("small and noisy", x, x[:, 0] - 0.8 * x[:, 1] + 0.4 * x[:, 2], 0.9)
+    x = rng.uniform(-1, 1, (400, 120))
+    yield case("wide, 4 useful", x, np.cos(3 * x[:, 7]) + x[:, 30] * x[:, 31] + x[:, 99], 0.2)
+    x = rng.lognormal(0, 1, (800, 5))
+    yield case("skewed", x, x[:, 0] ** 0.6 * (1 + np.log1p(x[:, 1])) + np.sqrt(x[:, 2]), 0.3)
+    yield case("skewed and exactly linear", x, x @ [2, 1, -1, 0.5, 0], 0.5)
+    x = rng.uniform(0, 1, (500, 5))
+    y = np.sin(4 * x[:, 0]) + 2 * x[:, 1] * x[:, 2]
+    yield case("three unrelated targets", x, np.c_[y, x[:, 3] ** 2 * 2, np.cos(5 * x[:, 4])], 0.1)
+    yield case("steps", x, 1.0 * (x[:, 0] > 0.3) + (x[:, 1] > 0.5) * (x[:, 2] < 0.7), 0.15)
+    x[123, 1] *= 1000
+    yield case("an outlying cell", x, y, 0.15)
+
+
+def one_split(X: pd.DataFrame, y: Any, classify: bool, seed: int) -> list[list[float]]:
+    """For each target: exact, shots, linear, constant, boosting, acceptance and seconds."""
+    logging.disable(logging.WARNING)
+    train, test = ((X.iloc[rows], y.iloc[rows]) for rows in split_rows(len(X), seed))
+    began = time.process_time()
+    model = (EVQKANClassifier if classify else EVQKANRegressor)(random_state=seed).fit(*train)
+    seconds = time.process_time() - began
+    found = score_rows(model, train, test, split="random", seed=seed)
+    known, new = (model.schema_.encode(rows).values for rows, _ in (train, test))
+    boosting = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
+    lines = []
+    for target, scores in found["scores"].items():
+        actual = [pd.DataFrame(targets)[target] for _, targets in (train, test)]
+        boosted = boosting(random_state=seed).fit(known, actual[0]).score(new, actual[1])
+        own = [score["accuracy" if classify else "r2"] for score in scores.values()]
+        lines.append([*own, boosted, found["median_acceptance"], seconds])
+    return lines
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, metavar="FOLDER")
+    parser.add_argument("--splits", type=int, default=15)
+    add_write_option(parser)
+    args = parser.parse_args()
+    lines = []
+    for name, X, y, classify in [*public_tables(args.data), *drawn_tables()]:
+        splits = Parallel(-1)(delayed(one_split)(X, y, classify, s) for s in range(args.splits))
+        for target, figures in zip(pd.DataFrame(y), np.mean(splits, axis=0), strict=True):
+            label = f"{name}, `{target}`" if y.ndim == 2 else name
+            size, score = f"{len(X):,} × {X.shape[1]}", "accuracy" if classify else "R²"
+            cells = [f"{figure:.{3 if k < 5 else 2}f}" for k, figure in enumerate(figures)]
+            lines.append([label, size, score, *cells])
+    header = ["exact", "1,000 shots", "linear", "constant", "boosting", "acceptance", "fit, s"]
+    text = table(["table", "size", "score", *header], lines)
+    publish(text, "accuracy.md", "accuracy_study.py", write=args.write)
+
+
+if __name__ == "__main__":
+    main()
