@@ -56,7 +56,7 @@ PAPER: dict[str, Any] = {"preset": "paper", "wiring": "row", "n_qubits": 3}
 CASES = {
     "default, 1 layer": regressor(),
     "default, 3 layers": regressor(n_layers=3),
-    "default, 3 outputs on shared shots": regressor(3),
+    "default, 3 outputs on shared shots": regressor(3, n_qubits=3),
     "default, 3 terms in 2 settings": regressor(observable=SUM),
     "default, 3 layers, random parameters": scrambled(1.0, n_layers=3),
     "paper, 1 layer": regressor(**PAPER),

@@ -66,7 +66,7 @@ def backward(
     d_features: Array,
     work: Array,
 ) -> None:
-    """Write `d_params` and `d_features` from the tape that `forward` left."""
+    """Add to `d_params`, and write `d_features`, from the tape that `forward` left."""
     coefficients, d_coefficients = aligned_strip_of(tape), aligned_strip_of(work)
     scratch, later = d_coefficients + s.n_coefficients, s.later_features
     d_values = scratch + s.scratch
@@ -82,7 +82,7 @@ def backward(
         for layer in range(1, s.n_layers):
             own = records + (layer * s.record + s.d_features_at)
             write_rows(own, d_features, first, (layer - 1) * later, later)
-    unpack(s, unclamping, d_coefficients, d_params, 0)
+    unpack(s, unclamping, d_coefficients, d_params, 0, scratch)
 
 
 @kernel
@@ -105,7 +105,7 @@ def pull_angles(
     s: Sizes, unclamping: Array, params: Array, layer: int, x: Array, d_angles: Array,
     d_params: Array, d_x: Array, tape: Array, work: Array,
 ) -> None:  # fmt: skip
-    """Write the adjoint of one layer's angles in the parameters and, after layer 0, in `x`."""
+    """The adjoint of one layer's angles: add to `d_params` and, after layer 0, write `d_x`."""
     coefficients, d_coefficients = aligned_strip_of(tape), aligned_strip_of(work)
     record, d_block = coefficients + s.n_coefficients, d_coefficients + s.n_coefficients
     scratch = d_block + d_angles.shape[1]
@@ -119,7 +119,7 @@ def pull_angles(
         pull_terms(s, layer, coefficients, record, d_block, d_coefficients, scratch)
         if layer:
             write_rows(record + s.d_features_at, d_x, first, 0, d_x.shape[1])
-    unpack(s, unclamping, d_coefficients, d_params, 0)
+    unpack(s, unclamping, d_coefficients, d_params, 0, scratch)
 
 
 @kernel

@@ -98,7 +98,7 @@ class Network(Architecture):
         layer, x = self._layer_inputs(layer, features)
         k = self.n_indices
         flat = checked("d_angles", d_angles, len(x), k, k).reshape(len(x), k * k)
-        d_params, d_x = np.empty(self.n_params), np.zeros(x.shape)
+        d_params, d_x = np.zeros(self.n_params), np.zeros(x.shape)
         engine.pull_angles(
             *self.tables[:2], self._params(params), layer, x, flat, d_params, d_x,
             self._tape(1), self._work(),
@@ -172,7 +172,7 @@ class Pass(NamedTuple):
         if d_log_acceptance is None:
             d_log_acceptance = np.zeros(n_rows)
         shape = self.features.shape
-        d_params, d_features = np.empty(network.n_params), np.empty((n_rows, shape[1] * shape[2]))
+        d_params, d_features = np.zeros(network.n_params), np.empty((n_rows, shape[1] * shape[2]))
         d_log = checked("d_log_acceptance", d_log_acceptance, n_rows).reshape(-1, 1)
         engine.backward(
             *network.tables, self.tape, checked("d_outputs", d_outputs, *self.outputs.shape),

@@ -2,7 +2,7 @@
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.network.compiling import inlined, step
-from braket_evqkan.network.lanes import WIDTH, Lanes, Strip, numbers, spread, strip_of
+from braket_evqkan.network.lanes import WIDTH, Strip, numbers, strip_of
 from braket_evqkan.network.sizes import Sizes
 
 # `splines.unclamping` is the identity but for this many diagonals each side, in its corners.
@@ -38,15 +38,15 @@ def write_rows(of: Strip, rows: Array, first: int, column: int, n: int) -> None:
             to[(first + row) * rows.shape[1] + column + k] = numbers(of)[k * WIDTH + row]
 
 
-@inlined
-def _mix(s: Sizes, weights: Array, across: int, down: int, spline: int, of: Strip, k: int) -> Lanes:
-    """One row of `unclamping`, or with its strides swapped of its transpose, times `of`."""
-    if _BAND < spline < s.n_splines - 1 - _BAND:
-        return of[spline * s.span + k]
-    mixed, row = spread(0.0), numbers(strip_of(weights))
-    for other in range(max(0, spline - _BAND), min(s.n_splines, spline + _BAND + 1)):
-        mixed += row[spline * down + other * across] * of[other * s.span + k]
-    return mixed
+@step
+def _add_product(s: Sizes, unclamping: Array, transposed: bool, of: Strip, to: Strip) -> None:
+    """Add `unclamping`, or its transpose, times one group's coefficients."""
+    for spline in range(s.n_splines):
+        for other in range(max(0, spline - _BAND), min(s.n_splines, spline + _BAND + 1)):
+            weight = unclamping[other, spline] if transposed else unclamping[spline, other]
+            if weight:
+                for k in range(s.span):
+                    to[spline * s.span + k] += weight * of[other * s.span + k]
 
 
 @step
@@ -62,23 +62,24 @@ def pack(s: Sizes, unclamping: Array, params: Array, at: int, to: Strip, scratch
                 for spline in range(s.n_splines):
                     value = numbers(strip_of(params))[first + spline * s.n_slots + slot]
                     numbers(scratch)[spline * WIDTH + slot] = value
-        for spline in range(s.n_splines):
-            for k in range(s.span):
-                mixed = _mix(s, unclamping, 1, s.n_splines, spline, source, k)
-                to[group * size + spline * s.span + k] = mixed
+        clear(to + group * size, size)
+        _add_product(s, unclamping, False, source, to + group * size)
 
 
 @step
-def unpack(s: Sizes, unclamping: Array, d_packed: Strip, d_params: Array, at: int) -> None:
-    """Write the adjoint of `pack` to `d_params[at:]`."""
+def unpack(
+    s: Sizes, unclamping: Array, d_packed: Strip, d_params: Array, at: int, scratch: Strip
+) -> None:
+    """Add the adjoint of `pack` to `d_params[at:]`."""
     size, out = s.n_splines * s.span, strip_of(d_params)
     for group in range(s.n_coefficients // size):
-        for spline in range(s.n_splines):
-            first = at + (group * s.n_splines + spline) * s.n_slots
-            for k in range(s.span):
-                mixed = _mix(s, unclamping, s.n_splines, 1, spline, d_packed + group * size, k)
-                if s.n_slots < WIDTH:
-                    for slot in range(s.n_slots):
-                        numbers(out)[first + slot] = mixed[slot]
-                else:
-                    out[first // WIDTH + k] = mixed
+        own, first = d_packed + group * size, at + group * s.n_splines * s.n_slots
+        if s.n_slots >= WIDTH:
+            _add_product(s, unclamping, True, own, out + first // WIDTH)
+            continue
+        clear(scratch, size)
+        _add_product(s, unclamping, True, own, scratch)
+        for slot in range(s.n_slots):
+            for spline in range(s.n_splines):
+                value = numbers(scratch)[spline * WIDTH + slot]
+                numbers(out)[first + spline * s.n_slots + slot] += value

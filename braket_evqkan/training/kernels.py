@@ -98,7 +98,7 @@ def loss_and_gradient(
     gradient: Array,
     work: Array,
 ) -> float:
-    """Return the loss, and write its `gradient` unless that is empty.
+    """Return the loss, and add to its `gradient` unless that is empty.
 
     All networks measure the same `shared` outputs, and the last may have some to spare. A row of
     `weighted_targets` is its weight and then its targets.
@@ -135,5 +135,6 @@ def loss_and_gradient(
                 slopes + n * shared, -acceptance_weight * weights, own + s.n_coefficients, scratch,
             )  # fmt: skip
     for n in range(n_networks if len(gradient) else 0):
-        unpack(s, unclamping, networks + (n * size + s.n_coefficients), gradient, n * n_params)
+        d_coefficients = networks + (n * size + s.n_coefficients)
+        unpack(s, unclamping, d_coefficients, gradient, n * n_params, scratch)
     return total(loss)

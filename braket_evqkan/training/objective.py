@@ -85,19 +85,17 @@ class Objective:
 
     def _total(self, params: Array, samples: int, wanted: tuple[int]) -> tuple[float, Array]:
         params = checked("params", params, *self._shape)
+        value, gradient = self.penalty(params) if self.penalty else (0.0, np.zeros(wanted))
+        gradient = gradient[: wanted[0]]
 
         def part(chunk: Chunk) -> Part:
-            gradient, work = np.empty(wanted), np.empty(self._work_length)
-            value = loss_and_gradient(*self._fixed, *chunk, params, samples, gradient, work)
-            return value, gradient
+            # Sparing the first chunk an array of its own matters when there is no other.
+            own = gradient if chunk is self._chunks[0] else np.zeros(wanted)
+            work = np.empty(self._work_length)
+            return loss_and_gradient(*self._fixed, *chunk, params, samples, own, work), own
 
-        parts = map_in_threads(part, self._chunks)
-        value, gradient = next(parts)
-        for more, more_gradient in parts:
+        for more, own in map_in_threads(part, self._chunks):
             value += more
-            gradient += more_gradient
-        if self.penalty:
-            more, more_gradient = self.penalty(params)
-            value += more
-            gradient += more_gradient[: wanted[0]]
+            if own is not gradient:
+                gradient += own
         return value, gradient

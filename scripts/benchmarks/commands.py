@@ -14,7 +14,7 @@ from pages import table
 
 from benchmarks.timing import duration, race, smooth_table
 
-LIBRARIES = "import numba, pandas, scipy.interpolate, scipy.optimize, sklearn.base"
+LIBRARIES = "import numba, pandas, scipy.interpolate, scipy.optimize, sklearn.base, chardet"
 SIZES = (1000, 100_000)
 COMMANDS = (
     "fit {} --target y -o other.json",
