@@ -45,10 +45,13 @@ def mistyped(targets: Array, predictions: Array) -> Array:
     for y, fitted in zip(targets.T, predictions.T, strict=True):
         miss = np.abs(y - fitted)
         usual = miss <= core(np.sort(miss))[-1]
-        leeway = 0.5 * np.abs(fitted) + 3 * np.sqrt(np.mean(miss[usual] ** 2))
-        tenfold = (np.abs(y / 10 - fitted) < leeway) & (np.abs(y) > np.abs(fitted))
-        tenth = np.abs(y * 10 - fitted) < leeway
         low, high = np.quantile(fitted, [0.02, 0.98])
-        unexpected = far_out(y[:, None]) & np.where(y > fitted, fitted < high, fitted > low)
+        # Where the features point to that end of the range, a long tail is the likelier cause.
+        inward = np.where(y > fitted, fitted < high, fitted > low)
+        noise = np.sqrt(np.mean(miss[usual] ** 2))
+        leeway = np.where(inward, 0.5 * np.abs(fitted) + 3 * noise, 0.2 * np.abs(fitted))
+        tenfold = (np.abs(y / 10 - fitted) < leeway) & (np.abs(y) > 4 * np.abs(fitted))
+        tenth = np.abs(y * 10 - fitted) < leeway
+        unexpected = far_out(y[:, None]) & inward
         flagged |= ~usual & (miss > y[usual].std()) & (tenfold | tenth | unexpected)
     return flagged

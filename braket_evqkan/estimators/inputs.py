@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.tables import name_rows
-from braket_evqkan.tables.numbers import to_numbers
+from braket_evqkan.tables.numbers import LARGEST, to_numbers
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def as_targets(y: Any, index: pd.Index) -> Array:
         targets = check_array(
             _given(y), dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y"
         )
-    _require_present(~np.isfinite(targets), index)
+    _require_present(~(np.abs(targets) <= LARGEST), index)
     return targets
 
 
@@ -82,5 +82,5 @@ def _require_present(absent: Array, index: pd.Index) -> None:
     if absent.any():
         rows = name_rows(index, np.unique(absent.nonzero()[0]))
         raise InputError(
-            f"The target is missing (NaN) or infinite in {rows}. Fill it in, or leave the row out."
+            f"The target is missing (NaN), too large or infinite in {rows}. Correct or drop the row."
         )

@@ -58,7 +58,7 @@ def can_share_shots(targets: Array) -> bool:
 def _fit_alone(y: Array) -> _Map:
     """The straightest map from [-1, 1] that reaches every value without much shot noise."""
     ordered = np.sort(y)
-    if ordered[0] == ordered[-1]:
+    if ordered[0] == ordered[-1] or not y.std():
         return _Map(ordered[0], 0.0, 0.0, 0.0, *np.zeros((2, len(y))))
     ends, median, spread = ordered[[0, -1]] + margins(ordered) * [-1, 1], np.median(y), y.std()
 

@@ -123,6 +123,15 @@ def test_a_tenfold_target_within_the_range_is_named_too():
     assert EVQKANRegressor().fit(X, y).outliers_.tolist() == [low]
 
 
+def test_large_counts_that_the_features_explain_are_believed():
+    named = 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(120, 2))
+        named += len(EVQKANRegressor().fit(X, rng.poisson(np.exp(1.2 * X[:, 0]))).outliers_)
+    assert named <= 1
+
+
 def test_an_outlying_cell_is_named_and_does_no_harm():
     X, y = table()
     X[4, 0] = 9999
