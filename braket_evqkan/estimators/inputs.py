@@ -82,5 +82,5 @@ def _require_present(absent: Array, index: pd.Index) -> None:
     if absent.any():
         rows = name_rows(index, np.unique(absent.nonzero()[0]))
         raise InputError(
-            f"The target is missing (NaN), too large or infinite in {rows}. Correct or drop the row."
+            f"The target is missing (NaN), too large or infinite in {rows}. Correct or drop it."
         )
