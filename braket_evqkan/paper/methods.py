@@ -1,13 +1,15 @@
 """Every method in the tables: its name, the estimator behind it, and its output on [-1, 1]."""
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import braket_evqkan
 from braket_evqkan.arrays import Array
@@ -65,9 +67,12 @@ def baseline(method: str, classify: bool) -> Any:
     if method == "constant":
         return DummyClassifier() if classify else DummyRegressor()
     if method == "linear":
-        # The labels are free of noise, so the logistic model needs little penalty.
-        linear = LogisticRegression(C=100) if classify else RidgeCV([0.01, 0.1, 1, 10, 100])
-        return make_pipeline(StandardScaler(), linear)
+        if not classify:
+            return make_pipeline(StandardScaler(), RidgeCV([0.01, 0.1, 1, 10, 100]))
+        # The labels are free of noise, so little penalty is needed. Inputs ten times as large give
+        # a hundredth of it, without the argument that scikit-learn 1.10 renames.
+        magnify = FunctionTransformer(partial(np.multiply, 10))
+        return make_pipeline(StandardScaler(), magnify, LogisticRegression())
     kernel = ConstantKernel() * RBF(0.5, (0.1, 100))
     if classify:
         return GaussianProcessClassifier(kernel)

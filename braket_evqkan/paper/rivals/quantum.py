@@ -151,4 +151,4 @@ def _grow(
 
 def _loss(ansatz: Ansatz, x: Array, y: Array) -> Callable[[Array], float]:
     weights = AbsoluteError.ranked(y).weights
-    return lambda params: weights @ np.abs(ansatz.outputs(params, x) - y)
+    return lambda params: float(weights @ np.abs(ansatz.outputs(params, x) - y))
