@@ -133,6 +133,3 @@ class ClassificationHead:
         classes = np.array(document["classes"], dtype=kind).reshape(len(document["bias"]))
         weights = finite(document["weights"], (len(document["weights"]), len(classes)))
         return cls(classes, weights, finite(document["bias"], classes.shape))
-
-
-Head = RegressionHead | ClassificationHead

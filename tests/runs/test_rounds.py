@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.network import postselected_states
 from braket_evqkan.runs.circuit_meter import Bench, CircuitMeter
-from braket_evqkan.runs.meter import ExactMeter
+from braket_evqkan.runs.meter import ExactMeter, Probe
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.paulis import measure_paulis
 from braket_evqkan.runs.schedule import choose_settings, make_schedule
 from braket_evqkan.runs.simulated import SimulatedSampler
 from tests.runs.networks import MISREADING, PRESETS, SUM, MisreadingSampler, measure, random_network
@@ -132,8 +131,13 @@ def test_any_paulis_after_any_angles_give_the_ratio_and_its_denominator():
     settings = choose_settings(paulis, network, 2, np.full(3, 100), "auto", LOCAL)
 
     for meter in expecting_meters(RunOptions()):
-        found = measure_paulis(meter, settings, paulis, start, angles, 100)
+        found = meter.measure([Probe(each, start, angles, np.full(3, 100)) for each in settings])
 
-        np.testing.assert_allclose(found.values * found.acceptance, numerators, atol=1e-10)
-        np.testing.assert_allclose(found.acceptance[:, 1], (abs(states) ** 2).sum(axis=1))
+        for setting, estimate in zip(settings, found, strict=True):
+            own = numerators[:, [paulis.index(pauli) for pauli in setting.paulis]]
+            np.testing.assert_allclose(
+                estimate.values * estimate.acceptance[:, None], own, atol=1e-10
+            )
+            np.testing.assert_allclose(estimate.acceptance, (abs(states) ** 2).sum(axis=1))
+    assert sorted(pauli for setting in settings for pauli in setting.paulis) == sorted(paulis)
     assert [setting.shape.synthesis for setting in settings] == ["split", "compact"]
