@@ -1,7 +1,12 @@
-"""Errors that a user can act on, and the two argument checks that raise most of them."""
+"""Errors that a user can act on, how they name options, and the checks that raise most of them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
+
+# Takes a keyword and its value, which is `...` where the message gives none.
+Spelling = Callable[[str, object], str]
 
 
 class EVQKANError(Exception):
@@ -10,6 +15,32 @@ class EVQKANError(Exception):
 
 class InputError(EVQKANError, ValueError):
     """An argument, a table or a file cannot be used as it is."""
+
+
+def _as_in_python(name: str, value: object) -> str:
+    return name if value is ... else f"{name}={value!r}"
+
+
+_spelling: ContextVar[Spelling] = ContextVar("option_spelling", default=_as_in_python)
+
+
+def option(name: str, value: object = ...) -> str:
+    """Name a keyword in a message, as the interface that the user called spells it.
+
+    >>> option("max_cost"), option("resume", False)
+    ('max_cost', 'resume=False')
+    """
+    return _spelling.get()(name, value)
+
+
+@contextmanager
+def options_spelled(spelling: Spelling) -> Iterator[None]:
+    """Have `option` use another interface's spelling in this block."""
+    token = _spelling.set(spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)
 
 
 def require_count(name: str, value: object, low: int, high: int) -> int:

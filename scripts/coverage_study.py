@@ -17,7 +17,7 @@ from pages import add_write_option, publish, table
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
 from braket_evqkan.arrays import Array
-from braket_evqkan.devices.profile_catalog import ARNS, builtin_document
+from braket_evqkan.devices.catalog import ARNS, builtin_document
 
 KEPT = (10, 30, 100, 1000, 10_000)
 FEATURES, TRAINING_ROWS, TEST_ROWS, REPEATS = 4, 120, 40, 25

@@ -4,11 +4,17 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from braket_evqkan.cli.options import (
+    add_measurement_options,
+    add_optimizer_options,
+    add_price_options,
+    measurement_keywords,
+    optimizer_keywords,
+    payment_keywords,
+    read_examples,
+)
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
-from braket_evqkan.cli.payment_options import add_price_options, payment_keywords
-from braket_evqkan.cli.run_options import add_measurement_options, measurement_keywords
 from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, read_rows
-from braket_evqkan.cli.tune_options import add_optimizer_options, optimizer_keywords, read_examples
 from braket_evqkan.errors import InputError
 
 if TYPE_CHECKING:

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from braket_evqkan.devices.catalog import ARNS, KNOWN_ARNS
     from braket_evqkan.devices.profile import DEVICE_NAMES, find_profile
-    from braket_evqkan.devices.profile_catalog import ARNS, KNOWN_ARNS
 
     names = args.devices or [*DEVICE_NAMES, *(a for a in KNOWN_ARNS if a not in ARNS.values())]
     devices = [_figures(find_profile(name)) for name in names]

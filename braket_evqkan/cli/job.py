@@ -11,8 +11,8 @@ from braket_evqkan.cli.job_submit import (
     describe,
     term_keywords,
 )
+from braket_evqkan.cli.options import add_price_options, payment_keywords
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
-from braket_evqkan.cli.payment_options import add_price_options, payment_keywords
 from braket_evqkan.errors import EVQKANError, InputError
 
 if TYPE_CHECKING:

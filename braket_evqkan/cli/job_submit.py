@@ -4,7 +4,12 @@ import argparse
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from braket_evqkan.cli.run_options import run_keywords
+from braket_evqkan.cli.options import (
+    add_tune_options,
+    optimizer_keywords,
+    read_examples,
+    run_keywords,
+)
 from braket_evqkan.cli.table_options import (
     DATA_HELP,
     add_columns_option,
@@ -12,7 +17,6 @@ from braket_evqkan.cli.table_options import (
     read_rows,
     source_file,
 )
-from braket_evqkan.cli.tune_options import add_tune_options, optimizer_keywords, read_examples
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import check_output

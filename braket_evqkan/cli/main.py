@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from braket_evqkan import __version__
+from braket_evqkan.cli.options import as_flag
 from braket_evqkan.cli.output import note
 from braket_evqkan.cost.delivery import delivering
-from braket_evqkan.errors import EVQKANError
+from braket_evqkan.errors import EVQKANError, options_spelled
 from braket_evqkan.progress import show_progress
 
 # Each module has `add_arguments(parser)` and `run(args)`, and imports its libraries inside `run`.
@@ -56,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     try:
-        with show_progress(), delivering():
+        with show_progress(), delivering(), options_spelled(as_flag):
             return args.handler(args) or 0
     except BrokenPipeError:
         # The reader has gone, as after `| head`: Python's last flush must not fail again.

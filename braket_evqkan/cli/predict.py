@@ -2,8 +2,8 @@
 
 import argparse
 
+from braket_evqkan.cli.options import add_run_options, run_keywords
 from braket_evqkan.cli.output import note
-from braket_evqkan.cli.run_options import add_run_options, run_keywords
 from braket_evqkan.cli.table_options import (
     DATA_HELP,
     add_columns_option,

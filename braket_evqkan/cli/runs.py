@@ -78,7 +78,7 @@ def _cancel(args: argparse.Namespace) -> None:
     log = Ledger().run(args.run)
     before = len(log.places("CANCELLED"))
 
-    from braket_evqkan.runs.paid_opening import cancel_run
+    from braket_evqkan.cost.paid_run import cancel_run
 
     cancel_run(log)
     cancelled, queued = len(log.places("CANCELLED")) - before, len(log.places("SENT"))

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
+from braket_evqkan.cli.options import add_tune_options, read_examples, tune_keywords
 from braket_evqkan.cli.output import add_json_option, print_json
 from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, source_file
-from braket_evqkan.cli.tune_options import add_tune_options, read_examples, tune_keywords
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import check_output
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from braket_evqkan.cost.estimate import CostEstimate
-from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.ledger import Ledger, RunLog
 from braket_evqkan.cost.money import ZERO, dollars, exactly, whole_cents
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.cost.run_log import RunLog
 from braket_evqkan.errors import EVQKANError
 
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 from math import ceil
 from typing import Any
 
+from braket_evqkan.cost.batching import Packing, Plan, TaskGroup
 from braket_evqkan.cost.money import ZERO, dollars
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import (
@@ -16,8 +17,6 @@ from braket_evqkan.cost.prices import (
     instance_cost,
     reserved_hour,
 )
-from braket_evqkan.devices.packing import Packing, TaskGroup
-from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import UNLIMITED, Profile
 
 MAX_JOB_MINUTES = 5 * 24 * 60

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from math import exp, log1p
 
 from braket_evqkan.circuits.gates import Gate
-from braket_evqkan.devices.profile_chip import Chip, edge
+from braket_evqkan.devices.chip import Chip, edge
 
 # Partial placements kept at each step: enough to be exhaustive for a one-layer split.
 _BEAM = 600

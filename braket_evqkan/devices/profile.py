@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from braket_evqkan.devices import profile_catalog as catalog
-from braket_evqkan.devices.profile_chip import Chip, read_chip
+from braket_evqkan.devices import catalog
+from braket_evqkan.devices.chip import Chip, read_chip
 from braket_evqkan.errors import InputError
 
 DEVICE_NAMES = ("exact", "local", "emulator:ionq", "emulator:rigetti", *catalog.ARNS)

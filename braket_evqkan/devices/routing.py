@@ -14,7 +14,7 @@ from random import Random
 import numpy as np
 
 from braket_evqkan.circuits.gates import Gate
-from braket_evqkan.devices.profile_chip import Chip
+from braket_evqkan.devices.chip import Chip
 from braket_evqkan.errors import InputError
 
 ADDED = -1

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
@@ -11,7 +12,9 @@ from braket_evqkan.devices import emulator
 from braket_evqkan.devices.check import SMALLER, CircuitError, check_circuits, check_width
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError
+from braket_evqkan.measurement.counts import Counts
 
 MAX_EMULATED_NUMBERS = 4**12
 MAX_PROBABILITIES = 2**26
@@ -68,3 +71,41 @@ def _simulate(batch: CircuitBatch, profile: Profile) -> Array:
         simulation.evolve(operations)
         row[:] = simulation.probabilities.reshape(len(row), -1).sum(axis=1)
     return found
+
+
+# Wide circuits are simulated a few at a time, to hold no more probabilities than this.
+PIECE_PROBABILITIES = 2**22
+
+
+class SimulatedSampler:
+    """Runs circuits on "local" or an emulator. With `expected`, counts are their expectations."""
+
+    def __init__(
+        self,
+        profile: Profile,
+        seed: int | np.random.Generator | None = None,
+        *,
+        expected: bool = False,
+    ) -> None:
+        self.profile = profile
+        self._generator = None if expected else np.random.default_rng(seed)
+
+    def sample(self, requests: Sequence[Request]) -> list[Counts]:
+        return [self._sample(request) for request in requests]
+
+    def _sample(self, request: Request) -> Counts:
+        step = max(1, PIECE_PROBABILITIES >> len(request.circuits.measured_qubits))
+        pieces = []
+        for start in range(0, len(request.circuits), step):
+            chances = probabilities(request.circuits[start : start + step], self.profile)
+            drawn = draw_shots(request.shots[start : start + step], chances, self._generator)
+            pieces.append(csr_array(drawn))
+        table = vstack(pieces, format="csr")
+        return Counts.from_table(request.circuits.measured_qubits, table)
+
+
+def draw_shots(shots: Array, chances: Array, generator: np.random.Generator | None) -> Array:
+    """Return [circuit, outcome] counts, in a time that does not depend on the number of shots."""
+    if generator is None:
+        return chances * shots[:, None]
+    return generator.multinomial(shots, chances)

@@ -10,13 +10,14 @@ import pandas as pd
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.estimators.fitted import Fitted
-from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.estimators.inputs import as_table, row_index, target_names
-from braket_evqkan.estimators.presets import output_ranges
+from braket_evqkan.model.input_maps import InputMaps
+from braket_evqkan.model.presets import output_ranges
 from braket_evqkan.network import Network
 from braket_evqkan.tables import Schema, name_rows
 from braket_evqkan.tables.names import quote_some
 from braket_evqkan.training.default_method import train, untuned_penalty
+from braket_evqkan.training.losses import loss_for
 from braket_evqkan.training.objective import Objective
 from braket_evqkan.training.outcome import Outcome
 from braket_evqkan.training.paper_method import PAPER_TRIALS, train_as_in_paper
@@ -70,7 +71,7 @@ class EVQKAN(Fitted):
             max_iter = require_count("max_iter", self.max_iter, 1, MAX_ITER)
         model, x, y, index = self._set_up(X, y)
         if self.preset == "paper":
-            objective = Objective(model._networks, x, model.head_.loss(y, "paper"))
+            objective = Objective(model._networks, x, loss_for(model.head_, y, "paper"))
             trials = max_iter or PAPER_TRIALS
             model._adopt(train_as_in_paper(objective, trials, growing_grid=self.growing_grid))
         else:
@@ -137,7 +138,7 @@ class EVQKAN(Fitted):
         return model, x, y, index
 
     def _train(self, x: Array, y: Array, max_iter: int | None) -> None:
-        loss, lines = self.head_.loss(y, "default"), self._straight_lines()
+        loss, lines = loss_for(self.head_, y, "default"), self._straight_lines()
         self._adopt(train(self._networks, x, lines, loss, self._generator(), max_iter))
 
     def _adopt(self, outcome: Outcome) -> None:

@@ -10,9 +10,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.base import EVQKAN
-from braket_evqkan.estimators.heads import ClassificationHead
 from braket_evqkan.estimators.inputs import as_input_errors, as_labels
-from braket_evqkan.estimators.presets import build_networks
+from braket_evqkan.model.heads import ClassificationHead
+from braket_evqkan.model.presets import build_networks
 from braket_evqkan.network import Network
 
 # Logits per unit of output. A larger gain is as accurate exactly, and fails under shot noise.

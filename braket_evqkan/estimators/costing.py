@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from braket_evqkan.cost.batching import Plan
 from braket_evqkan.cost.estimate import MAX_JOB_MINUTES, CostEstimate, price_plan
+from braket_evqkan.cost.payment import resolve_profile
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE
-from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.estimators.runner import Runner
 from braket_evqkan.estimators.running import plan_for
 from braket_evqkan.estimators.tuning import parse_tune_keywords, plan_tuning
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.paid_terms import resolve_profile
 from braket_evqkan.runs.planning import plan_schedule, plan_sizes, sized_networks
 from braket_evqkan.training.device.options import TuneOptions
 from braket_evqkan.training.device.plan import chart_course, plan_paper_protocol

@@ -8,8 +8,8 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_count
-from braket_evqkan.estimators.extremes import mistyped
 from braket_evqkan.estimators.inputs import as_table, row_index
+from braket_evqkan.model.extremes import mistyped
 from braket_evqkan.network.architecture import MAX_SPLINES
 from braket_evqkan.training.default_method import FINAL_STEPS
 from braket_evqkan.training.descent import descend

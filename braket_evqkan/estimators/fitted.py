@@ -14,13 +14,14 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators import model_file
 from braket_evqkan.estimators.editing import EditMixin
-from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.estimators.inputs import as_table, row_index
 from braket_evqkan.estimators.running import RunMixin
 from braket_evqkan.estimators.tuning import TuneMixin
 from braket_evqkan.files import PathLike
+from braket_evqkan.model.input_maps import InputMaps
 from braket_evqkan.network import Network, TrainedNetwork
 from braket_evqkan.tables import Encoded, Schema
+from braket_evqkan.training.losses import loss_for
 from braket_evqkan.training.objective import Objective, Penalty, evaluate, param_slices
 
 
@@ -117,7 +118,7 @@ class Fitted(RunMixin, TuneMixin, EditMixin, BaseEstimator):
     def objective(self, X: Any, y: Any) -> Objective:
         """The preset's training loss on these rows, as `params -> (loss, gradient)`."""
         x = self.prepare(X).values
-        loss = self.head_.loss(self._read_y(y, row_index(as_table(X))), self._trained_preset)
+        loss = loss_for(self.head_, self._read_y(y, row_index(as_table(X))), self._trained_preset)
         return Objective(self._networks, x, loss, self.penalty_)
 
     def to_json(self) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import numpy as np
 
 from braket_evqkan import __version__
 from braket_evqkan.arrays import finite
-from braket_evqkan.estimators.heads import ClassificationHead, RegressionHead
-from braket_evqkan.estimators.input_maps import InputMaps
 from braket_evqkan.files import PathLike, read_document, write_document
+from braket_evqkan.model.heads import ClassificationHead, RegressionHead
+from braket_evqkan.model.input_maps import InputMaps
 from braket_evqkan.network import Network, PauliSum
 from braket_evqkan.tables import Schema
 from braket_evqkan.training.objective import Penalty

@@ -10,11 +10,11 @@ import numpy as np
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators import reporting
 from braket_evqkan.estimators.reporting import Rows
-from braket_evqkan.estimators.results import RunResult
 from braket_evqkan.files import PathLike
 from braket_evqkan.runs.circuit_meter import Bench
 from braket_evqkan.runs.execution import Execution
 from braket_evqkan.runs.record import read_record, replay, write_record
+from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.rounds import chunks
 
 

@@ -10,14 +10,13 @@ from sklearn.utils import Tags
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.base import EVQKAN
-from braket_evqkan.estimators.extremes import far_out, mistyped
-from braket_evqkan.estimators.heads import RegressionHead
 from braket_evqkan.estimators.inputs import as_targets
-from braket_evqkan.estimators.presets import build_networks, output_ranges
-from braket_evqkan.estimators.target_scale import can_share_shots, fit_target_maps
+from braket_evqkan.model.extremes import far_out, mistyped
+from braket_evqkan.model.heads import RegressionHead, Warp
+from braket_evqkan.model.presets import build_networks, output_ranges
+from braket_evqkan.model.target_scale import can_share_shots, fit_target_maps
 from braket_evqkan.network import Network
 from braket_evqkan.training.objective import evaluate
-from braket_evqkan.training.warp import Warp
 
 
 class EVQKANRegressor(RegressorMixin, EVQKAN):

@@ -8,14 +8,14 @@ import pandas as pd
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.heads import ClassificationHead
-from braket_evqkan.estimators.results import ClassificationResult, RunResult
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.probabilities import allowed_stderr, log_odds, probability_stderr
+from braket_evqkan.model.heads import ClassificationHead
 from braket_evqkan.network import TrainedNetwork
 from braket_evqkan.runs.execution import evaluate_all
 from braket_evqkan.runs.options import MAX_SHOTS
 from braket_evqkan.runs.precision import ENOUGH_KEPT
+from braket_evqkan.runs.result import ClassificationResult, RunResult
 from braket_evqkan.tables import name_rows
 
 # An error bar is itself an estimate, so one that is a little over `precision` is no miss.

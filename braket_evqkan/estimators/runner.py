@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from braket_evqkan.cost.batching import Plan
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.simulator import require_simulable
+from braket_evqkan.devices.simulator import SimulatedSampler, require_simulable
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators import reporting
 from braket_evqkan.estimators.records import save_record
 from braket_evqkan.estimators.reporting import Rows
-from braket_evqkan.estimators.results import RunResult
 from braket_evqkan.files import PathLike
 from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.runs import planning
@@ -27,9 +26,9 @@ from braket_evqkan.runs.execution import Execution, choose_reference, evaluate_a
 from braket_evqkan.runs.meter import ExactMeter, Meter
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.record import MAX_RECORDED_CIRCUITS
+from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.rounds import chunks
 from braket_evqkan.runs.schedule import Schedule, shots_per_circuit
-from braket_evqkan.runs.simulated import SimulatedSampler
 
 logger = logging.getLogger(__name__)
 
@@ -100,7 +99,7 @@ class Runner:
         return result
 
     def run_paid(self, offline: Profile, payment: Payment, record: PathLike | None) -> RunResult:
-        from braket_evqkan.runs.paid import open_paid_run
+        from braket_evqkan.cost.paid_run import open_paid_run
 
         options, schedules = self._options, {}
 

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Plan
+from braket_evqkan.cost.batching import Plan
+from braket_evqkan.cost.payment import Payment, resolve_profile
 from braket_evqkan.devices.profile import Profile, find_profile
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.results import RunResult
 from braket_evqkan.estimators.runner import Runner
 from braket_evqkan.files import PathLike, check_output
 from braket_evqkan.runs import planning
 from braket_evqkan.runs.circuit_meter import Bench
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.paid_terms import resolve_profile
+from braket_evqkan.runs.result import RunResult
 
 # Rows that a price for fixed shots reads, to notice a table that does not suit the model.
 CHECKED_ROWS = 1000

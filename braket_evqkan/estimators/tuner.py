@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from braket_evqkan.cost.batching import Plan
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Plan
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.simulator import require_simulable
 from braket_evqkan.errors import InputError
@@ -87,7 +87,7 @@ class Tuner:
     def _tune_paid(
         self, trainer: Trainer, work: str, saved: Checkpoint | None, payment: Payment
     ) -> Any:
-        from braket_evqkan.runs.paid import open_paid_run
+        from braket_evqkan.cost.paid_run import open_paid_run
 
         def make_plan(profile: Profile) -> Plan:
             return self.course(profile).plan()

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Plan
+from braket_evqkan.cost.batching import Plan
+from braket_evqkan.cost.payment import Payment, resolve_profile
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.running import parse_keywords
@@ -15,7 +15,6 @@ from braket_evqkan.estimators.tuner import Tuner
 from braket_evqkan.estimators.tuning_report import TuningReport
 from braket_evqkan.files import PathLike, check_output
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.paid_terms import resolve_profile
 from braket_evqkan.training.device.options import TuneOptions
 from braket_evqkan.training.device.plan import chart_course
 

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from typing import Any
 
+from braket_evqkan.cost.ledger import OPEN_STATES, RunLog
 from braket_evqkan.cost.money import ZERO
-from braket_evqkan.cost.run_log import OPEN_STATES, RunLog
 from braket_evqkan.jobs.results import ENDED, JobStatus
 
 # A task only ever moves up this order, and then ends, whichever ledger has seen it do so.

@@ -14,13 +14,13 @@ from braket.jobs.metrics import log_metric
 
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.estimators.loading import Model
-from braket_evqkan.estimators.results import RunResult
 from braket_evqkan.estimators.tuner import REPORT_VERSION
 from braket_evqkan.files import read_document, write_document
 from braket_evqkan.jobs import layout
 from braket_evqkan.jobs.frames import frame_to_json
 from braket_evqkan.jobs.results import write_summary
 from braket_evqkan.jobs.work import Work
+from braket_evqkan.runs.result import RunResult
 
 
 class JobContext:

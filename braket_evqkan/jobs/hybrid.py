@@ -11,8 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from braket_evqkan.cost.delivery import close_on_delivery
-from braket_evqkan.cost.ledger import Ledger
-from braket_evqkan.cost.run_log import RunLog
+from braket_evqkan.cost.ledger import Ledger, RunLog
 from braket_evqkan.devices.executor import DeviceError, RejectedError, UnavailableError
 from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import layout

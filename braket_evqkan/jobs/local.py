@@ -9,8 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from braket_evqkan.cost.journal import BusyError, locked
-from braket_evqkan.cost.ledger import Ledger, new_run_id
+from braket_evqkan.cost.ledger import BusyError, Ledger, locked, new_run_id
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import read_document, write_atomically, write_document
 from braket_evqkan.jobs import layout

@@ -9,15 +9,15 @@ from braket_evqkan.cost.cap import Cap, CapError
 from braket_evqkan.cost.estimate import CostEstimate, device_price
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.money import dollars, whole_cents
+from braket_evqkan.cost.payment import apply_terms
 from braket_evqkan.cost.prices import Price
-from braket_evqkan.devices.aws_device import describe_device
+from braket_evqkan.devices.aws import describe_device
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.jobs.books import Attempt, JobBooks
 from braket_evqkan.jobs.request import Place, build_request, terms_inside
 from braket_evqkan.jobs.service import JobService
 from braket_evqkan.jobs.terms import Terms
 from braket_evqkan.jobs.work import Work
-from braket_evqkan.runs.paid_terms import apply_terms
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 from braket.aws import AwsQuantumJob, AwsSession
 from braket.jobs.logs import log_stream
 
-from braket_evqkan.devices.aws_errors import plain_errors
+from braket_evqkan.devices.aws import plain_errors
 from braket_evqkan.devices.executor import DeviceError
 
 

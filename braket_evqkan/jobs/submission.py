@@ -6,11 +6,9 @@ from contextlib import ExitStack
 import pandas as pd
 
 from braket_evqkan import __version__
-from braket_evqkan.cost.journal import BusyError
-from braket_evqkan.cost.ledger import Ledger, new_run_id
-from braket_evqkan.cost.run_log import RunLog
-from braket_evqkan.devices.aws_device import account_of, open_session
-from braket_evqkan.devices.profile_catalog import ARNS
+from braket_evqkan.cost.ledger import BusyError, Ledger, RunLog, new_run_id
+from braket_evqkan.devices.aws import account_of, open_session
+from braket_evqkan.devices.catalog import ARNS
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import write_atomically
 from braket_evqkan.jobs import layout

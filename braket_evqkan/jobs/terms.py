@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any
 
+from braket_evqkan.cost.batching import Plan
 from braket_evqkan.cost.estimate import JOB_START_SECONDS, MAX_JOB_MINUTES, CostEstimate, price_plan
 from braket_evqkan.cost.money import whole_cents
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE, Price
-from braket_evqkan.devices.plan import Plan
 from braket_evqkan.errors import InputError, require_count
 
 DEFAULT_MINUTES = 60

@@ -8,9 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from braket_evqkan.cost.bookkeeping import Bookkeeper
+from braket_evqkan.cost.dispatch import Bookkeeper
+from braket_evqkan.cost.ledger import RunLog, start_of
+from braket_evqkan.cost.paid_run import session_of
 from braket_evqkan.cost.prices import Price, instance_cost
-from braket_evqkan.cost.run_log import RunLog, start_of
 from braket_evqkan.devices.aws import AwsExecutor
 from braket_evqkan.jobs import layout
 from braket_evqkan.jobs.archive import unpack
@@ -19,7 +20,6 @@ from braket_evqkan.jobs.request import Place
 from braket_evqkan.jobs.results import ENDED
 from braket_evqkan.jobs.service import JobService
 from braket_evqkan.jobs.terms import MARGIN_MINUTES, Terms
-from braket_evqkan.runs.paid_opening import session_of
 
 _MICRODOLLAR = Decimal("0.000001")
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Plan
+from braket_evqkan.cost.batching import Plan
+from braket_evqkan.cost.payment import Payment, apply_terms
 from braket_evqkan.devices.profile import DEVICE_NAMES, Profile, find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.inputs import as_input_errors, as_table
@@ -23,7 +23,6 @@ from braket_evqkan.estimators.tuner import Tuner
 from braket_evqkan.estimators.tuning import parse_tune_keywords
 from braket_evqkan.files import PathLike, read_document
 from braket_evqkan.jobs.frames import frame_from_json, frame_to_json, plain
-from braket_evqkan.runs.paid_terms import apply_terms
 from braket_evqkan.tables import Schema
 from braket_evqkan.tables.names import find_columns
 

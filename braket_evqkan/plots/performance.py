@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.inputs import as_labels, as_targets
-from braket_evqkan.estimators.results import RunResult
 from braket_evqkan.plots.canvas import literal, name_ticks, new_figure, panels
 from braket_evqkan.plots.probe import choose_responses, evenly, some_of
+from braket_evqkan.runs.result import RunResult
 
 MAX_DOTS = 500
 MAX_BARS = 30

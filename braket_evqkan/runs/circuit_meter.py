@@ -8,14 +8,14 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.shape import Shape
+from braket_evqkan.cost.batching import Demand
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.compiler import Template, calibration_circuits, compile_shape
 from braket_evqkan.devices.placement import estimated_fidelity
-from braket_evqkan.devices.plan import Demand
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.sampler import Request, Sampler
 from braket_evqkan.runs.meter import Meter, Probe, Reading
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.sampler import Request, Sampler
 from braket_evqkan.runs.schedule import noise_scales, shots_per_circuit, tally_shots
 
 # Each of the two calibration circuits gets this share of the run's shots, within these multiples

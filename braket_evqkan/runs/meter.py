@@ -10,6 +10,7 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.shape import Layout, Shape
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.simulator import draw_shots
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.decoder import decode
 from braket_evqkan.measurement.estimate import Estimate
@@ -17,7 +18,6 @@ from braket_evqkan.measurement.mitigation import extrapolate
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.network import postselected_states
 from braket_evqkan.runs.schedule import Setting, shots_per_circuit
-from braket_evqkan.runs.simulated import draw_shots
 
 # The rows of each matrix are the bras of the letter's +1 and -1 eigenstates.
 EIGENBRAS = {

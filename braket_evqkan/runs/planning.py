@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.devices.plan import Plan, Round
+from braket_evqkan.cost.batching import Plan, Round
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.measurement.estimate import Estimate

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import softmax
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.model.heads import Head, RegressionHead, Warp
 from braket_evqkan.network.lanes import WIDTH
 from braket_evqkan.network.network import checked
 from braket_evqkan.training import kernels
-from braket_evqkan.training.warp import Warp
 
 ALL = slice(None)
 # Defaults are chosen to hold up at this many shots a row.
@@ -114,3 +114,16 @@ class CrossEntropy(Loss):
     @property
     def curvature(self) -> float:
         return 0.1 * float(np.ptp(self.gains)) ** 2
+
+
+def loss_for(head: Head, y: Array, preset: str) -> Loss:
+    """The loss that `preset` trains on, for targets or labels `y` in the user's terms."""
+    targets = head.encode(y)
+    weights = np.full(len(targets), 1 / len(targets))
+    if isinstance(head, RegressionHead):
+        if preset == "paper":
+            return AbsoluteError.ranked(targets)
+        return SquaredError(targets, weights, head.spread, head.warp)
+    if preset == "paper":
+        return AbsoluteError.ranked(2 * targets[:, 1:] - 1)
+    return CrossEntropy(targets, weights, head.weights, head.bias)

@@ -9,9 +9,9 @@ import pytest
 
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.cli.main import main
+from braket_evqkan.cost import dispatch
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.executor import DeviceError
-from braket_evqkan.runs import dispatch
 from tests.runs.paid_work import run_work
 
 

@@ -3,11 +3,10 @@ from decimal import Decimal
 
 import pytest
 
+from braket_evqkan.cost.batching import Demand, Plan, Round
 from braket_evqkan.cost.estimate import price_plan
-from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Demand, Plan, Round
+from braket_evqkan.cost.payment import Payment, resolve_profile
 from braket_evqkan.errors import InputError
-from braket_evqkan.runs.paid_terms import resolve_profile
 
 NEW_QPU = "arn:aws:braket:us-east-1::device/qpu/ionq/Tempo-1"
 RESERVATION = "arn:aws:braket:us-east-1:123456789012:reservation/1f"

@@ -3,12 +3,11 @@ from decimal import Decimal
 
 import pytest
 
+from braket_evqkan.cost.batching import Demand, Plan, Round
 from braket_evqkan.cost.cap import Cap, CapError
 from braket_evqkan.cost.estimate import price_plan
-from braket_evqkan.cost.journal import BusyError, Journal
-from braket_evqkan.cost.ledger import Ledger, new_run_id
+from braket_evqkan.cost.ledger import BusyError, Journal, Ledger, new_run_id
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Demand, Plan, Round
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from braket_evqkan.cli.payment_options import add_payment_options, payment_keywords
+from braket_evqkan.cli.options import add_payment_options, payment_keywords
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.errors import InputError
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.shape import SYNTHESES, Shape
+from braket_evqkan.devices.catalog import KNOWN_ARNS
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.compiler import calibration_circuits, compile_circuits, compile_shape
 from braket_evqkan.devices.profile import find_profile
-from braket_evqkan.devices.profile_catalog import KNOWN_ARNS
 from braket_evqkan.devices.simulator import probabilities
 from braket_evqkan.errors import InputError
 from tests.circuits.outcomes import (

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from braket_evqkan.devices.packing import Packing
-from braket_evqkan.devices.plan import Demand
+from braket_evqkan.cost.batching import Demand, Packing
 from braket_evqkan.errors import InputError
 
 RIGETTI = Packing(10, 50_000, 100, 1, 200_000, fee_in_shots=705)

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 
-from braket_evqkan.estimators.extremes import core
-from braket_evqkan.estimators.input_maps import InputMaps
-from braket_evqkan.estimators.target_scale import fit_target_maps
+from braket_evqkan.model.extremes import core
+from braket_evqkan.model.input_maps import InputMaps
+from braket_evqkan.model.target_scale import fit_target_maps
 
 RANGE = np.array([[-1.0], [1.0]])
 columns = arrays(float, st.tuples(st.integers(2, 60), st.just(1)), elements=st.floats(-1e9, 1e9))

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from braket_evqkan.devices.profile_catalog import builtin_document
+from braket_evqkan.devices.catalog import builtin_document
 
 IONQ = "arn:aws:braket:us-east-1::device/qpu/ionq/Forte-Enterprise-1"
 RIGETTI = "arn:aws:braket:us-west-1::device/qpu/rigetti/Cepheus-1-108Q"

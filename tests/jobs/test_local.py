@@ -8,8 +8,8 @@ from braket_evqkan.jobs.job import JobError
 # Neither attempt runs the network, which a fresh copy of the package would have to compile.
 SPEND_THEN_SAVE = """
 import braket_evqkan
-from braket_evqkan.devices.aws_device import describe_device, open_session
-from braket_evqkan.devices.profile_catalog import ARNS
+from braket_evqkan.devices.aws import describe_device, open_session
+from braket_evqkan.devices.catalog import ARNS
 
 def main(job):
     print("Running", braket_evqkan.__file__)

@@ -14,7 +14,7 @@ from braket_evqkan import EVQKANClassifier, load
 from braket_evqkan.cli.main import main
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
-from braket_evqkan.devices.profile_catalog import ARNS, builtin_document
+from braket_evqkan.devices.catalog import ARNS, builtin_document
 from braket_evqkan.jobs import open_job, prediction_job, training_job
 from braket_evqkan.jobs.job import JobError
 from tests.fake_aws.service import Failure

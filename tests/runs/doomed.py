@@ -11,8 +11,7 @@ import boto3
 import botocore
 import numpy as np
 
-import braket_evqkan.runs.paid
-import braket_evqkan.runs.paid_opening
+import braket_evqkan.cost.paid_run
 import braket_evqkan.tables.reading
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.cli.main import main

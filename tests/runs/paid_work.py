@@ -6,10 +6,10 @@ import numpy as np
 
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.gates import Gate
+from braket_evqkan.cost.batching import Demand, Plan, Round
+from braket_evqkan.cost.paid_run import open_paid_run
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.devices.plan import Demand, Plan, Round
-from braket_evqkan.runs.paid import open_paid_run
-from braket_evqkan.runs.sampler import Request
+from braket_evqkan.devices.sampler import Request
 
 QUBITS = 8
 

@@ -5,14 +5,13 @@ import boto3
 import numpy as np
 import pytest
 
+from braket_evqkan.cost import paid_run
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.delivery import delivering
-from braket_evqkan.cost.journal import BusyError
-from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.dispatch import digest
+from braket_evqkan.cost.ledger import BusyError, Ledger
 from braket_evqkan.devices.executor import DeviceError, Task
 from braket_evqkan.errors import InputError
-from braket_evqkan.runs import paid_opening
-from braket_evqkan.runs.dispatch_parts import digest
 from tests.fake_aws.rules import GARNET, IONQ, RIGETTI, AwsError
 from tests.runs.paid_work import run_work
 
@@ -182,7 +181,7 @@ def test_a_run_is_not_resumed_for_other_work_circuits_or_accounts(aws, monkeypat
         run_work("ionq", identity="b", resume=crashed.run_id)
     with pytest.raises(DeviceError, match="sent other circuits"):
         run_work("ionq", first=1)
-    monkeypatch.setattr(paid_opening, "account_of", lambda session: "999999999999")
+    monkeypatch.setattr(paid_run, "account_of", lambda session: "999999999999")
     with pytest.raises(InputError, match="in the AWS account 123456789012"):
         run_work("ionq")
     assert len(aws.tasks) == 3
@@ -206,11 +205,11 @@ def test_the_same_work_is_refused_while_another_process_has_it(aws):
 
 def test_the_same_work_begun_a_moment_earlier_is_noticed(aws, monkeypatch):
     def account_of(session):
-        monkeypatch.setattr(paid_opening, "account_of", lambda session: session.account_id)
+        monkeypatch.setattr(paid_run, "account_of", lambda session: session.account_id)
         crash_before_the_output()
         return session.account_id
 
-    monkeypatch.setattr(paid_opening, "account_of", account_of)
+    monkeypatch.setattr(paid_run, "account_of", account_of)
     with pytest.raises(BusyError, match="has just begun the same work"):
         run_work("ionq")
     assert len(aws.tasks) == 3

@@ -8,10 +8,10 @@ from decimal import Decimal
 import boto3
 import pytest
 
+from braket_evqkan.cost import dispatch
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger, new_run_id
 from braket_evqkan.devices.executor import DeviceError, UnavailableError
-from braket_evqkan.runs import dispatch
 from tests.fake_aws.rules import AwsError
 from tests.fake_aws.service import Failure
 from tests.runs.paid_work import run_work

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from braket_evqkan.devices.plan import Demand
+from braket_evqkan.cost.batching import Demand
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.errors import InputError
 from braket_evqkan.runs.circuit_meter import Bench, CircuitMeter
 from braket_evqkan.runs.execution import Execution, choose_reference
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.planning import plan_run, plan_sizes, schedule_run
-from braket_evqkan.runs.simulated import SimulatedSampler
 from tests.runs.networks import PRESETS, SUM, random_network
 
 IONQ, RIGETTI = find_profile("ionq"), find_profile("rigetti")

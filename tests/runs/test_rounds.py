@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.network import postselected_states
 from braket_evqkan.runs.circuit_meter import Bench, CircuitMeter
 from braket_evqkan.runs.meter import ExactMeter, Probe
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.schedule import choose_settings, make_schedule
-from braket_evqkan.runs.simulated import SimulatedSampler
 from tests.runs.networks import MISREADING, PRESETS, SUM, MisreadingSampler, measure, random_network
 
 EXACT, LOCAL = find_profile("exact"), find_profile("local")

@@ -11,18 +11,18 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.gates import Gate, gate, rotation
 from braket_evqkan.circuits.shape import Layout
+from braket_evqkan.cost.batching import Demand, Plan, Round
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.compiler import calibration_circuits, compile_circuits
-from braket_evqkan.devices.plan import Demand, Plan, Round
 from braket_evqkan.devices.profile import Profile, find_profile
+from braket_evqkan.devices.sampler import Request, Sampler
+from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.measurement.decoder import decode
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.paper.rivals.ansatz import Ansatz
 from braket_evqkan.paper.rivals.simulation import N_QUBITS, AnsatzGate
-from braket_evqkan.runs.sampler import Request, Sampler
-from braket_evqkan.runs.simulated import SimulatedSampler
 
 _OUTPUT = "ZZII"
 _FEATURES = ("ZIII", "IZII", "IIZI", "IIIZ")
@@ -58,7 +58,7 @@ class RivalRun:
             profile = find_profile("local") if profile.kind == "exact" else profile
             return self._measure(SimulatedSampler(profile, seed), profile)
 
-        from braket_evqkan.runs.paid import open_paid_run
+        from braket_evqkan.cost.paid_run import open_paid_run
 
         work = repr((self.ansatz, self.x.shape, self.shots)).encode()
         identity = sha256(work + self.params.tobytes() + self.x.tobytes()).hexdigest()

@@ -7,14 +7,14 @@ from itertools import zip_longest
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.devices.plan import Demand, Plan, Round
+from braket_evqkan.cost.batching import Demand, Plan, Round
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.network import Network
 from braket_evqkan.runs import planning
 from braket_evqkan.runs.circuit_meter import Bench
 from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
-from braket_evqkan.runs.sampler import Request
 from braket_evqkan.runs.schedule import Schedule, Setting, make_schedule
 from braket_evqkan.training.device.options import UNSUPPORTED, TuneOptions
 from braket_evqkan.training.device.shift_rule import count_shifts

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.files import PathLike
 from braket_evqkan.runs.circuit_meter import CircuitMeter
 from braket_evqkan.runs.meter import ExactMeter, Meter
-from braket_evqkan.runs.simulated import SimulatedSampler
 from braket_evqkan.training.device.check import Check, compare, split_rows
 from braket_evqkan.training.device.checkpoint import Checkpoint
 from braket_evqkan.training.device.objective import DeviceObjective
@@ -22,7 +22,7 @@ from braket_evqkan.training.device.step_sizes import StepSizes
 from braket_evqkan.training.objective import Objective
 
 if TYPE_CHECKING:
-    from braket_evqkan.runs.paid import PaidRun
+    from braket_evqkan.cost.paid_run import PaidRun
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.network import Network, PauliSum
 from braket_evqkan.runs.circuit_meter import CircuitMeter
 from braket_evqkan.runs.meter import ExactMeter
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.simulated import SimulatedSampler
 from braket_evqkan.training.device.objective import DeviceObjective
 from braket_evqkan.training.device.options import TuneOptions
 from braket_evqkan.training.device.plan import chart_course

@@ -1,15 +1,30 @@
-"""From a network's outputs to the user's units or classes, and from targets to a loss."""
+"""From a network's outputs to the user's units or classes, and back."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
 
 from braket_evqkan.arrays import Array, finite
 from braket_evqkan.errors import InputError
-from braket_evqkan.training.losses import AbsoluteError, CrossEntropy, Loss, SquaredError
-from braket_evqkan.training.warp import Warp
+
+
+class Warp(NamedTuple):
+    """`sinh(bend · (output - pivot)) / bend` for each output; with no bend, `output - pivot`."""
+
+    bend: Array
+    pivot: Array
+
+    def __call__(self, outputs: Array) -> tuple[Array, Array]:
+        """The stretched outputs, and their slopes, which broadcast to them."""
+        shifted = outputs - self.pivot
+        if not np.count_nonzero(self.bend):
+            return shifted, np.ones(len(self.bend))
+        stretched = np.sinh(self.bend * shifted)
+        slopes = np.sqrt(1 + stretched**2)
+        return np.divide(stretched, self.bend, out=shifted, where=self.bend != 0), slopes
+
 
 _STORED = ("offset", "scale", "bend", "pivot", "spread")
 
@@ -52,14 +67,6 @@ class RegressionHead:
         missed = ((self.warp(outputs)[0] - targets) ** 2).mean(axis=0)
         missed = missed[variance > 0] / variance[variance > 0]
         return 1 - float(missed.sum()) / max(1, len(missed))
-
-    def loss(self, y: Any, preset: str) -> Loss:
-        targets = self.encode(y)
-        if preset == "paper":
-            return AbsoluteError.ranked(targets)
-        return SquaredError(
-            targets, np.full(len(targets), 1 / len(targets)), self.spread, self.warp
-        )
 
     def to_json(self) -> dict[str, Any]:
         arrays = (self.offset, self.scale, *self.warp, self.spread)
@@ -107,13 +114,6 @@ class ClassificationHead:
         """Accuracy against encoded targets."""
         return float((self.logits(outputs).argmax(axis=1) == targets.argmax(axis=1)).mean())
 
-    def loss(self, y: Any, preset: str) -> Loss:
-        one_hot = self.encode(y)
-        if preset == "paper":
-            return AbsoluteError.ranked(2 * one_hot[:, 1:] - 1)
-        weights = np.full(len(one_hot), 1 / len(one_hot))
-        return CrossEntropy(one_hot, weights, self.weights, self.bias)
-
     def to_json(self) -> dict[str, Any]:
         dated = self.classes.dtype.kind in "mM"
         return {
@@ -133,3 +133,6 @@ class ClassificationHead:
         classes = np.array(document["classes"], dtype=kind).reshape(len(document["bias"]))
         weights = finite(document["weights"], (len(document["weights"]), len(classes)))
         return cls(classes, weights, finite(document["bias"], classes.shape))
+
+
+Head = RegressionHead | ClassificationHead

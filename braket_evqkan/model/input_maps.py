@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from braket_evqkan.arrays import Array, finite
-from braket_evqkan.estimators.extremes import core, margins
+from braket_evqkan.model.extremes import core, margins
 from braket_evqkan.network import splines
 from braket_evqkan.network.chunks import map_chunks
 

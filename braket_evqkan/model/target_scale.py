@@ -6,10 +6,10 @@ import numpy as np
 from scipy.linalg import hadamard
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.estimators.extremes import margins
+from braket_evqkan.model.extremes import margins
+from braket_evqkan.model.heads import Warp
 from braket_evqkan.network.architecture import MAX_QUBITS
 from braket_evqkan.training.losses import REFERENCE_SHOTS
-from braket_evqkan.training.warp import Warp
 
 # Outputs saturate, so the ends of a target's range go a little inside theirs.
 _REACH = 0.96

@@ -1,0 +1,221 @@
+"""The options of every command that runs a model with shots."""
+
+import argparse
+import shlex
+from dataclasses import fields
+from typing import Any
+
+from braket_evqkan.cli.table_options import read_rows
+from braket_evqkan.runs.options import DEFAULT_SHOTS, SYNTHESES, RunOptions
+from braket_evqkan.training.device.options import OPTIMIZERS, UNSUPPORTED, TuneOptions
+
+# Keywords whose flag is not simply their name with hyphens.
+_FLAGS = {"prices": "price", "tags": "tag", "groups": "group", "sample_weight": "weight"}
+
+
+def as_flag(name: str, value: object) -> str:
+    """Spell a Python keyword, and its value unless that is `...`, as the command line takes it.
+
+    >>> as_flag("max_cost", 20), as_flag("native", False), as_flag("resume", False)
+    ('--max-cost 20', '--no-native', '--new-run')
+    """
+    flag = _FLAGS.get(name, name).replace("_", "-")
+    if value is False:
+        return "--new-run" if name == "resume" else f"--no-{flag}"
+    if value is ... or value is True:
+        return f"--{flag}"
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    values = value if isinstance(value, list) else [value]
+    return " ".join(f"--{flag} {shlex.quote(str(item))}" for item in values)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `run_keywords` reads: those of the measurement and of its payment."""
+    parser.add_argument(
+        "--device",
+        default="exact",
+        help="exact, local, emulator:ionq, emulator:rigetti or emulator:FILE (free); "
+        "ionq, rigetti, sv1, dm1 or a device's ARN (paid)",
+    )
+    add_measurement_options(parser)
+    add_payment_options(parser)
+
+
+def add_measurement_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `measurement_keywords` reads: all of `RunOptions` but the device."""
+    group = parser.add_argument_group("shots and mitigation")
+    amount = group.add_mutually_exclusive_group()
+    amount.add_argument(
+        "--shots",
+        type=int,
+        metavar="N",
+        help=f"shots for each row and measurement setting (on a device, {DEFAULT_SHOTS:,})",
+    )
+    amount.add_argument(
+        "--precision",
+        type=float,
+        metavar="E",
+        help="choose each row's shots for a standard error of E, in the target's units or as "
+        "a class probability",
+    )
+    group.add_argument("--synthesis", choices=SYNTHESES, default="auto", help="the circuits' form")
+    group.add_argument("--seed", type=int, metavar="N", help="seed of the shots on a free device")
+    group.add_argument("--sample", type=int, metavar="N", help="run a pilot on N of the rows")
+    group.add_argument(
+        "--no-native",
+        dest="native",
+        action="store_false",
+        help="send plain gates for the provider's compiler",
+    )
+    group.add_argument(
+        "--no-readout-correction",
+        dest="readout_correction",
+        action="store_false",
+        help="neither measure nor undo a noisy device's readout errors",
+    )
+    group.add_argument(
+        "--extrapolation",
+        type=noise_scales,
+        default=(),
+        metavar="SCALES",
+        help="extrapolate to zero noise from these odd noise scales, such as 1,3",
+    )
+    group.add_argument(
+        "--reference-rows",
+        type=int,
+        default=0,
+        metavar="N",
+        help="measure N extra rows with known outputs and recalibrate by them",
+    )
+
+
+def noise_scales(text: str) -> tuple[int, ...]:
+    return tuple(int(scale) for scale in text.split(","))
+
+
+def measurement_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    return {f.name: getattr(args, f.name) for f in fields(RunOptions) if f.name != "device"}
+
+
+def run_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords for `model.run`."""
+    return {"device": args.device} | measurement_keywords(args) | payment_keywords(args)
+
+
+_NAMES = ("max_cost", "budget", "debias", "reservation_arn", "resume", "poll_timeout", "s3_folder")
+
+
+def add_price_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the options that change what a run costs."""
+    group = parser.add_argument_group("paid devices")
+    group.add_argument(
+        "--price",
+        dest="prices",
+        metavar="RATE=USD",
+        type=_pair,
+        action="append",
+        help="replace a list price: per_shot, per_task, per_minute or instance_per_hour, "
+        "or one device's, as ionq.per_shot",
+    )
+    group.add_argument(
+        "--debias", action="store_true", default=None, help="use IonQ's debiasing (more shots)"
+    )
+    group.add_argument(
+        "--reservation-arn", metavar="ARN", help="run in this reservation (its fee is not capped)"
+    )
+    return group
+
+
+def add_payment_options(parser: argparse.ArgumentParser) -> None:
+    group = add_price_options(parser)
+    group.add_argument("--max-cost", metavar="USD", help="the most that this run may cost")
+    group.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
+    group.add_argument(
+        "--tag", dest="tags", metavar="NAME=VALUE", type=_pair, action="append", help="tag tasks"
+    )
+    which = group.add_mutually_exclusive_group()
+    which.add_argument(
+        "--resume",
+        metavar="RUN",
+        help="continue this run (by default, an unfinished run of the same work continues)",
+    )
+    which.add_argument(
+        "--new-run",
+        dest="resume",
+        action="store_const",
+        const=False,
+        help="pay for an independent run even if the same work is unfinished",
+    )
+    group.add_argument(
+        "--poll-timeout",
+        metavar="SECONDS",
+        type=float,
+        help="stop waiting, and leave tasks queued, after this long without a result",
+    )
+    group.add_argument("--s3-folder", metavar="URI", help="where Braket stores the tasks' results")
+
+
+def payment_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The options that were given, as JSON-able keywords of `Payment`."""
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    pairs = {name: dict(given[name]) for name in ("prices", "tags") if name in given}
+    return {name: given[name] for name in _NAMES if name in given} | pairs
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def add_tune_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `tune_keywords` reads: the optimiser, device, shots and payment."""
+    add_optimizer_options(parser)
+    add_run_options(parser)
+    for action in parser._actions:
+        if action.dest in UNSUPPORTED:  # Left in, so that whoever tries one is told why not.
+            action.help = argparse.SUPPRESS
+
+
+def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `optimizer_keywords` reads: those of `TuneOptions`."""
+    group = parser.add_argument_group("training from shots")
+    group.add_argument(
+        "--optimizer", choices=OPTIMIZERS, help="adam, on shift-rule gradients, unless given"
+    )
+    for name, summary in [
+        ("steps", "updates, or COBYLA's most trials"),
+        ("batch-size", "rows in a step"),
+        ("shift-shots", "Adam's shots for each shifted row and setting"),
+        ("check-rows", "held-out rows on which the result must beat the start; 0 for no check"),
+    ]:
+        group.add_argument(f"--{name}", type=int, metavar="N", help=summary)
+    group.add_argument(
+        "--learning-rate",
+        type=float,
+        metavar="R",
+        help="the first step in each coefficient; chosen from the model unless given",
+    )
+
+
+def optimizer_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """The options that were given, as keywords of `TuneOptions`."""
+    given = {field.name: getattr(args, field.name) for field in fields(TuneOptions)}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def tune_keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords for `model.tune`."""
+    return optimizer_keywords(args) | run_keywords(args)
+
+
+def read_examples(model: Any, path: str, args: argparse.Namespace) -> tuple[Any, Any]:
+    """Read a table as `(X, y)`, where `y` is the columns that `model` predicts."""
+    from braket_evqkan.tables.targets import split_targets
+
+    classify = model.task == "classification"
+    classes = model.classes_ if classify else ()
+    table = read_rows(path, args)
+    return split_targets(table, model.target_names_, classify=classify, classes=classes)

@@ -1,0 +1,70 @@
+"""Stored files: JSON under a header that names its kind and format version, checked by pydantic."""
+
+import json
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from braket_evqkan.errors import InputError
+from braket_evqkan.files import PathLike, write_atomically
+
+
+class Stored(BaseModel):
+    """A frozen value that is part of a stored file. A validator refuses by raising ValueError."""
+
+    # Building every validator on import would slow down commands that read few of them.
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def parse(cls, content: object, source: object, fix: str = "Restore it from a copy.") -> Self:
+        """Check decoded JSON. If it does not fit, name `source`, the entry at fault and `fix`."""
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            fault = error.errors(include_input=False)[0]
+            entry = ".".join(map(str, fault["loc"]))
+            cause = fault["msg"].removeprefix("Value error, ")
+            raise InputError(
+                f"{source} is damaged ({f'{entry}: ' if entry else ''}{cause}). {fix}"
+            ) from error
+
+
+class Document(Stored):
+    """A whole file. It is written as format `VERSION`, and read in any version up to that."""
+
+    KIND: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+    MAX_BYTES: ClassVar[int] = 2**24
+    FIX: ClassVar[str] = "Restore it from a copy."
+
+    def write(self, path: PathLike) -> None:
+        """Replace the file at `path`, or leave it as it was."""
+        header = {"format": f"braket-evqkan {self.KIND}", "version": self.VERSION}
+        body = self.model_dump(mode="json", by_alias=True)
+        write_atomically(path, json.dumps(header | body, allow_nan=False) + "\n")
+
+    @classmethod
+    def read(cls, path: PathLike) -> Self:
+        """Open the file at `path`. Validators in `before` mode see its `version`, to migrate it."""
+        if (size := Path(path).stat().st_size) > cls.MAX_BYTES:
+            raise InputError(
+                f"{path} has {size:,} bytes, and a {cls.KIND} file has at most {cls.MAX_BYTES:,}. "
+                "Check that it is the right file."
+            )
+        try:
+            content = json.loads(Path(path).read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path} is not a whole {cls.KIND} file: it is cut short or is not JSON ({error}). "
+                "Check the path, or restore the file from a copy."
+            ) from error
+        found = content.get("version") if isinstance(content, dict) else None
+        if not isinstance(found, int) or content.get("format") != f"braket-evqkan {cls.KIND}":
+            raise InputError(f"{path} is not a braket-evqkan {cls.KIND} file. Check the path.")
+        if found > cls.VERSION:
+            raise InputError(
+                f"{path} has {cls.KIND} format {found}, which is newer than this release reads "
+                f"({cls.VERSION}). Upgrade braket-evqkan."
+            )
+        return cls.parse(content, path, cls.FIX)

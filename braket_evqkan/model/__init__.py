@@ -1,0 +1,1 @@
+"""The fitted model as a value: its presets, scaling, heads and file."""
