@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.quiet import quietly
-from braket_evqkan.tables.labels import unify_spellings
+from braket_evqkan.tables.cells import unify_spellings
 from braket_evqkan.tables.names import name_rows, quote
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.tables import name_rows
-from braket_evqkan.tables.numbers import LARGEST, to_numbers
+from braket_evqkan.tables.cells import LARGEST, to_numbers
 
 
 @contextmanager

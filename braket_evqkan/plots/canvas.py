@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike, write_atomically
-from braket_evqkan.tables.dates import from_days
+from braket_evqkan.tables.cells import from_days
 
 FORMATS = ("png", "pdf", "svg")
 PANELS_ACROSS = 4

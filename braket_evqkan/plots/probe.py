@@ -11,7 +11,7 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.runs.execution import evaluate_all
 from braket_evqkan.tables import Column
-from braket_evqkan.tables.labels import match_labels
+from braket_evqkan.tables.cells import match_labels
 from braket_evqkan.tables.names import find_columns, quote, quote_some
 
 MAX_ROWS = 200

@@ -18,7 +18,7 @@ import pandas as pd
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.tables.cells import MISSING
+from braket_evqkan.tables.cells import DECIMAL_MARKS, MISSING
 from braket_evqkan.tables.layout import (
     HEADER_SEARCH_ROWS,
     Row,
@@ -27,7 +27,6 @@ from braket_evqkan.tables.layout import (
     find_header,
 )
 from braket_evqkan.tables.names import find_columns, name_cell, name_rows
-from braket_evqkan.tables.numbers import DECIMAL_MARKS
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,16 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.errors import InputError
-from braket_evqkan.tables.cells import is_missing, tidy
-from braket_evqkan.tables.dates import is_date
-from braket_evqkan.tables.labels import as_text
+from braket_evqkan.tables.cells import (
+    DECIMAL_ADVICE,
+    as_text,
+    is_date,
+    is_missing,
+    is_number,
+    read_number,
+    tidy,
+)
 from braket_evqkan.tables.names import name_rows, quote
-from braket_evqkan.tables.numbers import DECIMAL_ADVICE, is_number, read_number
 from braket_evqkan.tables.schema import MAX_COLUMNS
 
 log = logging.getLogger(__name__)

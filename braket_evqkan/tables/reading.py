@@ -12,11 +12,10 @@ import pandas as pd
 
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.files import PathLike
-from braket_evqkan.tables.columns import kind_of
-from braket_evqkan.tables.dates import DATE_ORDERS, from_days, to_days
+from braket_evqkan.tables.cells import DATE_ORDERS, DECIMAL_MARKS, from_days, to_days, to_numbers
 from braket_evqkan.tables.layout import drop_summary
 from braket_evqkan.tables.names import find_columns, name_rows
-from braket_evqkan.tables.numbers import DECIMAL_MARKS, to_numbers
+from braket_evqkan.tables.schema import kind_of
 
 log = logging.getLogger(__name__)
 

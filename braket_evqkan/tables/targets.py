@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.errors import InputError
-from braket_evqkan.tables.columns import kind_of
-from braket_evqkan.tables.labels import match_labels, unify_spellings
+from braket_evqkan.tables.cells import match_labels, to_numbers, unify_spellings
 from braket_evqkan.tables.names import find_columns, name_rows, quote, quote_some
-from braket_evqkan.tables.numbers import to_numbers
+from braket_evqkan.tables.schema import kind_of
 
 log = logging.getLogger(__name__)
 

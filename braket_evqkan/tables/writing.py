@@ -9,7 +9,7 @@ import pandas as pd
 
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike, check_output, write_atomically
-from braket_evqkan.tables.numbers import is_number
+from braket_evqkan.tables.cells import is_number
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
