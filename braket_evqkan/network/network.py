@@ -8,12 +8,13 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_count
-from braket_evqkan.network import encodings, engine, splines
-from braket_evqkan.network.architecture import Architecture
+from braket_evqkan.network import splines
+from braket_evqkan.network._simd import kernels
+from braket_evqkan.network._simd.lanes import WIDTH
+from braket_evqkan.network._simd.layout import Sizes
+from braket_evqkan.network.architecture import Architecture, encoding_angles, product_states
 from braket_evqkan.network.chunks import map_chunks
-from braket_evqkan.network.lanes import WIDTH
 from braket_evqkan.network.observables import PauliSum, sparse_entries
-from braket_evqkan.network.sizes import Sizes
 
 _TAPE_BYTES = 1 << 21
 
@@ -29,13 +30,13 @@ class Network(Architecture):
 
     def start_angles(self, x: Array) -> Array:
         """The start state's `Ry` and `Rx` angles, as `[row, qubit, 2]`."""
-        return encodings.start_angles(self.start, self.n_qubits, x)
+        return encoding_angles(self.start, self.n_qubits, x)
 
     def start_states(self, x: Array) -> Array:
         """As `[row, amplitude]`, or one row if all start alike."""
         if self.start == "uniform":
             return self._uniform_state
-        return encodings.start_states(self.start_angles(x))[:, : self.sizes.n_amplitudes].copy()
+        return product_states(self.start_angles(x))[:, : self.sizes.n_amplitudes].copy()
 
     def forward(
         self,
@@ -55,7 +56,7 @@ class Network(Architecture):
         later = np.empty(shape) if features is None else checked("features", features, *shape)
         outputs, acceptance = np.empty((n_rows, len(self.outputs))), np.empty((n_rows, s.n_layers))
         tape = self._tape(n_rows if taped else 1)
-        engine.forward(
+        kernels.forward(
             *self.tables, self._params(params), self.start_states(x), x, features is not None,
             later.reshape(n_rows, shape[1] * shape[2]), outputs, acceptance, tape, taped,
             self._work(),
@@ -83,7 +84,7 @@ class Network(Architecture):
         layer, x = self._layer_inputs(layer, features)
         k = self.n_indices
         terms = np.empty((len(x), self.n_terms(layer)))
-        engine.layer_terms(
+        kernels.layer_terms(
             *self.tables[:2], self._params(params), layer, x, terms, self._tape(1), self._work()
         )
         if self.activation == "acos":
@@ -99,7 +100,7 @@ class Network(Architecture):
         k = self.n_indices
         flat = checked("d_angles", d_angles, len(x), k, k).reshape(len(x), k * k)
         d_params, d_x = np.zeros(self.n_params), np.zeros(x.shape)
-        engine.pull_angles(
+        kernels.pull_angles(
             *self.tables[:2], self._params(params), layer, x, flat, d_params, d_x,
             self._tape(1), self._work(),
         )  # fmt: skip
@@ -120,7 +121,7 @@ class Network(Architecture):
 
     @cached_property
     def _uniform_state(self) -> Array:
-        state = encodings.start_states(self.start_angles(np.empty((1, 0))))
+        state = product_states(self.start_angles(np.empty((1, 0))))
         return state[:, : self.sizes.n_amplitudes].copy()
 
     @cached_property
@@ -174,7 +175,7 @@ class Pass(NamedTuple):
         shape = self.features.shape
         d_params, d_features = np.zeros(network.n_params), np.empty((n_rows, shape[1] * shape[2]))
         d_log = checked("d_log_acceptance", d_log_acceptance, n_rows).reshape(-1, 1)
-        engine.backward(
+        kernels.backward(
             *network.tables, self.tape, checked("d_outputs", d_outputs, *self.outputs.shape),
             d_log, d_params, d_features, network._work(),
         )  # fmt: skip
@@ -196,8 +197,8 @@ def postselected_states(start_angles: Array, angles: Array) -> Array:
     network = _angles_only(n_qubits)
     n_layers, k = angles.shape[1], network.n_indices
     flat = checked("angles", angles, n_rows, n_layers, k, k).reshape(n_rows, n_layers * k * k)
-    states = encodings.start_states(start_angles)
-    engine.evolve(network.sizes, flat, states, network._tape(1))
+    states = product_states(start_angles)
+    kernels.evolve(network.sizes, flat, states, network._tape(1))
     return states[:, : 2 * k] + 1j * states[:, 2 * k :]
 
 

@@ -1,4 +1,4 @@
-"""Pauli sums, and their expectation values on a block of rows."""
+"""Pauli sums, and their matrices in the form that the kernels read."""
 
 import re
 from collections.abc import Sequence
@@ -9,9 +9,6 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.network.compiling import step
-from braket_evqkan.network.lanes import Strip, spread
-from braket_evqkan.network.transfers import clear
 
 _TERM = re.compile(
     r"\s*(?P<sign>[+-]?)\s*(?P<weight>(?:\d+\.?\d*|\.\d+)(?:E[+-]?\d+)?)?"
@@ -122,26 +119,3 @@ def value_range(observable: PauliSum, n_amplitudes: int) -> tuple[float, float]:
     np.add.at(matrix, (entries["row"], entries["column"]), entries["weight"])
     low, *_, high = np.linalg.eigvalsh(matrix)
     return float(low), float(high)
-
-
-@step
-def expect(entries: Array, state: Strip, values: Strip, n_values: int) -> None:
-    clear(values, n_values)
-    value, current = spread(0.0), 0
-    for k in range(len(entries)):
-        entry = entries[k]
-        if entry.observable != current:
-            value, current = spread(0.0), entry.observable
-        value += entry.weight * state[entry.row] * state[entry.column]
-        values[current] = value
-
-
-@step
-def pull_expectations(
-    entries: Array, state: Strip, d_values: Strip, factor: float, d_state: Strip
-) -> None:
-    """Add `factor` times the adjoint of `expect` to `d_state`."""
-    for k in range(len(entries)):
-        entry = entries[k]
-        weight = 2.0 * factor * entry.weight
-        d_state[entry.row] += weight * d_values[entry.observable] * state[entry.column]

@@ -1,22 +1,20 @@
 """The losses, and the kernel that takes a block of rows forward, through a loss and back."""
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.network.compiling import kernel, step
-from braket_evqkan.network.elementary import exp
-from braket_evqkan.network.lanes import (
+from braket_evqkan.network._simd.compiling import kernel, step
+from braket_evqkan.network._simd.kernels import backward_block, expect, forward_block, load_block
+from braket_evqkan.network._simd.lanes import (
     WIDTH,
     Lanes,
     Strip,
     aligned_strip_of,
+    exp,
     log,
     spread,
     total,
     where_below,
 )
-from braket_evqkan.network.observables import expect
-from braket_evqkan.network.passes import backward_block, forward_block, load_block
-from braket_evqkan.network.sizes import Sizes
-from braket_evqkan.network.transfers import clear, pack, read_rows, unpack, write_rows
+from braket_evqkan.network._simd.layout import Sizes, clear, pack, read_rows, unpack, write_rows
 
 ABSOLUTE, SQUARED, CROSS_ENTROPY = range(3)
 

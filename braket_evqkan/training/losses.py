@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.heads import Head, RegressionHead, Warp
-from braket_evqkan.network.lanes import WIDTH
+from braket_evqkan.network._simd.lanes import WIDTH
 from braket_evqkan.network.network import checked
 from braket_evqkan.training import kernels
 

@@ -9,8 +9,8 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.network import Network
+from braket_evqkan.network._simd.lanes import WIDTH
 from braket_evqkan.network.chunks import map_in_threads
-from braket_evqkan.network.lanes import WIDTH
 from braket_evqkan.network.network import checked
 from braket_evqkan.training.kernels import loss_and_gradient, work_length
 from braket_evqkan.training.losses import Loss

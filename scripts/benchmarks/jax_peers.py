@@ -15,7 +15,7 @@ from scipy.linalg import hadamard
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.network import splines
-from braket_evqkan.network.angles import ACOS_LIMIT
+from braket_evqkan.network._simd.angles import ACOS_LIMIT
 from braket_evqkan.training.objective import Objective
 
 jax.config.update("jax_enable_x64", True)

@@ -1,9 +1,45 @@
-"""Moving rows and parameters between NumPy's layout and the kernels' lanes."""
+"""Where things lie in the kernels' memory, and how rows and parameters get there and back."""
+
+from typing import NamedTuple
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.network.compiling import inlined, step
-from braket_evqkan.network.lanes import WIDTH, Strip, numbers, strip_of
-from braket_evqkan.network.sizes import Sizes
+from braket_evqkan.network._simd.compiling import inlined, step
+from braket_evqkan.network._simd.lanes import WIDTH, Strip, numbers, strip_of
+
+
+class Sizes(NamedTuple):
+    """Lengths in memory are counted in `Lanes`.
+
+    A *group* is a set of splines that read one feature, one spline for each of its *slots*.
+    A *bundle* is a run of groups whose splines are added slot by slot, which gives its *terms*.
+    A term is an angle, or with the paper's activation the cosine of half of one summand of it.
+
+    A block of rows leaves a *record* for each layer, and then the final state. A record holds the
+    layer's input state, its acceptance and 1 / norm, its features and their adjoints, its rotors
+    and its terms.
+    """
+
+    n_layers: int
+    n_indices: int
+    n_amplitudes: int  # Real numbers in a state: real parts, then imaginary parts if it has any.
+    n_splines: int
+    n_slots: int
+    span: int  # Lanes that hold one group's slots.
+    first_features: int
+    later_features: int
+    dense: bool
+    acos: bool
+    group_stride: int  # A term feeds angle `group * group_stride + slot * slot_stride`.
+    slot_stride: int
+    n_coefficients: int
+    features_at: int
+    d_features_at: int
+    rotors_at: int
+    terms_at: int
+    record: int
+    block: int
+    scratch: int
+
 
 # `splines.unclamping` is the identity but for this many diagonals each side, in its corners.
 _BAND = 2

@@ -1,0 +1,1 @@
+"""The compiled engine. Only `network` and the training kernels import from here."""
