@@ -44,6 +44,11 @@ class CircuitBatch:
         return replace(self, gates=gates, size=len(rows))
 
     @property
+    def parts(self) -> tuple["CircuitBatch", ...]:
+        """The batches that run side by side in this one. An ordinary batch is its only part."""
+        return (self,)
+
+    @property
     def n_gates(self) -> int:
         """The number of gates in one circuit."""
         return len(self.gates)
@@ -145,6 +150,35 @@ class CircuitBatch:
             angles = tuple(a if np.ptp(a) else float(a[0]) for a in columns)
             gates.append(versions[0]._replace(angles=angles))
         return replace(batches[0], gates=tuple(gates), size=len(batches))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WideBatch(CircuitBatch):
+    """Batches of one length on disjoint qubits. Circuit `k` runs circuit `k` of each at once.
+
+    The gates come part by part, and the qubits are measured in ascending order.
+    """
+
+    members: tuple[CircuitBatch, ...] = ()
+
+    @classmethod
+    def join(cls, parts: Sequence[CircuitBatch]) -> "WideBatch":
+        qubits = [qubit for part in parts for qubit in part.qubits]
+        if len({(len(p), p.verbatim) for p in parts}) != 1 or len(set(qubits)) < len(qubits):
+            raise InputError(
+                "Batches that run side by side need the same number of circuits, and no qubit in "
+                "common. Either all of them are verbatim or none is."
+            )
+        gates = tuple(step for part in parts for step in part.gates)
+        measured = tuple(sorted(qubit for part in parts for qubit in part.measured_qubits))
+        return cls(gates, measured, len(parts[0]), parts[0].verbatim, tuple(parts))
+
+    @property
+    def parts(self) -> tuple[CircuitBatch, ...]:
+        return self.members
+
+    def __getitem__(self, chosen: int | slice | Sequence[int] | Array) -> "WideBatch":
+        return self.join([part[chosen] for part in self.members])
 
 
 def _read(circuit: "Circuit") -> CircuitBatch:

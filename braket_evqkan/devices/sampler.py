@@ -15,13 +15,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    """Circuits to run, with `shots` for each one, for one of the purposes of a `Demand`."""
+    """Circuits to run, with `shots` for each one, for one of the purposes of a `Demand`.
+
+    Requests of one call that have the same `bundle` have the same shots, within a task's limits.
+    They travel as one program set with nothing else in it, so that the controls among them meet
+    the same drift as the rows. A device with no program sets takes a task for each circuit.
+    """
 
     circuits: CircuitBatch
     shots: Array
     purpose: str = "prediction"
+    bundle: int | None = None
 
 
 class Sampler(Protocol):
     def sample(self, requests: Sequence[Request]) -> list[Counts]:
-        """Return the counts of each request. On a paid device, a call is one round of the plan."""
+        """Return the counts of each of `request.circuits.parts`, for one request after another.
+
+        On a paid device, a call is one round of the plan.
+        """

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from braket.circuits import Circuit, FreeParameter, Gate
 
-from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.batch import CircuitBatch, WideBatch
+from braket_evqkan.circuits.gates import rotation
 from braket_evqkan.circuits.shape import Shape
 from braket_evqkan.devices.compiler import compile_shape
 from braket_evqkan.devices.profile import find_profile
@@ -62,3 +63,15 @@ def test_indexing_picks_circuits():
 def test_what_a_batch_cannot_hold_is_refused(circuits, message):
     with pytest.raises(InputError, match=message):
         CircuitBatch.from_braket(circuits)
+
+
+def test_a_wide_batch_is_its_parts_one_after_another():
+    turns = np.array([0.1, 0.2, 0.3])
+    parts = [CircuitBatch((rotation("y", q, turns + q),), (q,), 3, verbatim=True) for q in (5, 2)]
+
+    (text,) = WideBatch.join(parts)[1].to_openqasm()
+
+    assert "ry(5.2) $5;\nry(2.2) $2;\n}\nb[0] = measure $2;\nb[1] = measure $5;" in text
+    assert [len(part) for part in WideBatch.join(parts)[1:].parts] == [2, 2]
+    with pytest.raises(InputError, match="no qubit in common"):
+        WideBatch.join([parts[0], parts[0]])
