@@ -20,7 +20,7 @@ MAX_FEATURES = 10_000
 MAX_SPLINES = 256
 MAX_PARAMS = 5_000_000
 WIRINGS = ("dense", "row", "column")
-ACTIVATIONS = ("linear", "acos")
+ACTIVATIONS = ("linear", "acos", "given")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,9 @@ class Architecture:
     With `dense` wiring, group `g` reads feature `g` and slot `i·K + j` feeds `θ[i, j]`. With `row`
     wiring group `i` has slots `j`, and with `column` wiring group `j` has slots `i`; there group
     `g` reads feature `g` modulo the number of features.
+
+    With the activation `given` there are no splines and no parameters: a row's features are the
+    angles of all its layers, in radians, and nothing is measured between the layers.
     """
 
     n_qubits: int
@@ -54,6 +57,10 @@ class Architecture:
         require_choice("wiring", self.wiring, WIRINGS)
         if any(len(s) != self.n_qubits for output in self.outputs for _, s in output.terms):
             raise InputError(f"Every Pauli string needs {self.n_qubits} letters, one a qubit.")
+        if self.takes_angles and (self.start, self.wiring, self.n_features) != (
+            "uniform", "dense", self.n_layers * self.n_indices**2,
+        ):  # fmt: skip
+            raise InputError("Given angles need the uniform start, and one feature for each angle.")
         read = max(self.n_indices, self.n_qubits * FEATURES_PER_QUBIT[self.start])
         if self.wiring != "dense" and self.n_features > read:
             raise InputError(
@@ -72,11 +79,22 @@ class Architecture:
         return 1 << (self.n_qubits - 1)
 
     @property
+    def takes_angles(self) -> bool:
+        return self.activation == "given"
+
+    @property
+    def round_depths(self) -> range:
+        """The layers in each round's circuits. Every round but the last measures features."""
+        return range(self.n_layers if self.takes_angles else 1, self.n_layers + 1)
+
+    @property
     def n_slots(self) -> int:
         return self.n_indices**2 if self.wiring == "dense" else self.n_indices
 
     @cached_property
     def n_params(self) -> int:
+        if self.takes_angles:
+            return 0
         n_groups = len(self.group_features(0)) + (self.n_layers - 1) * len(self.group_features(1))
         return n_groups * self.n_splines * self.n_slots
 
@@ -84,6 +102,8 @@ class Architecture:
     def feature_paulis(self) -> tuple[str, ...]:
         """The strings `P` that give a later layer its features, `(⟨P⟩ + 1) / 2`."""
         n = self.n_qubits
+        if self.takes_angles:
+            return ()
         if self.start == "uniform":
             return tuple(parity_string(subset, n) for subset in range(self.n_indices))
         # A real state has ⟨Y⟩ = 0, so Y is read only where the start state has an Rx.
@@ -92,6 +112,8 @@ class Architecture:
         return tuple(strings[: self.n_features])
 
     def layer_features(self, layer: int) -> int:
+        if self.takes_angles:
+            return self.n_slots
         return len(self.feature_paulis) if layer else self.n_features
 
     def group_features(self, layer: int = 0) -> Array:
@@ -111,12 +133,21 @@ class Architecture:
 
     @cached_property
     def sizes(self) -> Sizes:
-        k, later = self.n_indices, len(self.feature_paulis)
+        return self._lay_out(pulls_x=False)
+
+    @cached_property
+    def sizes_with_d_x(self) -> Sizes:
+        """A roomier layout, which training does not need, for derivatives in the features."""
+        return self._lay_out(pulls_x=True)
+
+    def _lay_out(self, pulls_x: bool) -> Sizes:
+        k, first, later = self.n_indices, self.layer_features(0), self.layer_features(1)
         n_amplitudes = 4 * k if self.start == "ry_rx" else 2 * k
         span = -(-self.n_slots // WIDTH)
         features_at = n_amplitudes + 2
-        d_features_at = features_at + max(self.n_features, later)
-        terms_at = d_features_at + later + 2 * k * k
+        d_features_at = features_at + max(first, later)
+        rotors_at = d_features_at + (max(first, later) if pulls_x else later)
+        terms_at = rotors_at + 2 * k * k
         # Terms are written a whole `WIDTH` at a time.
         record = terms_at + max(self.n_terms(0), self.n_terms(1)) + span * WIDTH - self.n_slots
         group_stride, slot_stride = {"dense": (0, 1), "row": (k, 1), "column": (1, k)}[self.wiring]
@@ -127,16 +158,18 @@ class Architecture:
             n_splines=self.n_splines,
             n_slots=self.n_slots,
             span=span,
-            first_features=self.n_features,
+            first_features=first,
             later_features=later,
             dense=self.wiring == "dense",
             acos=self.activation == "acos",
+            given=self.takes_angles,
+            pulls_x=pulls_x,
             group_stride=group_stride,
             slot_stride=slot_stride,
             n_coefficients=self.n_params // self.n_slots * span,
             features_at=features_at,
             d_features_at=d_features_at,
-            rotors_at=d_features_at + later,
+            rotors_at=rotors_at,
             terms_at=terms_at,
             record=record,
             block=self.n_layers * record + n_amplitudes,
@@ -165,3 +198,18 @@ def product_states(angles: Array) -> Array:
     for qubit in range(angles.shape[1]):
         state = np.concatenate([state * zero[qubit], state * one[qubit]])
     return np.concatenate([state.real, state.imag]).T.copy()
+
+
+def pull_start(start: str, n_qubits: int, x: Array, d_states: Array) -> Array:
+    """The adjoint, in `x`, of the start states that encode it."""
+    angles, d_x = encoding_angles(start, n_qubits, x), np.zeros(x.shape)
+    count = FEATURES_PER_QUBIT[start]
+    # At exactly 0 and 1 the encoding's slope is infinite, and is taken as zero.
+    root = np.sqrt(x * (1 - x))
+    slopes = np.divide(-1, root, out=np.zeros(x.shape), where=root > 0)
+    for number in range(n_qubits * count):
+        turned = angles.copy()
+        turned[:, number // count, number % count] += np.pi  # R'(a) = R(a + π) / 2.
+        moved = product_states(turned)[:, : d_states.shape[1]] / 2
+        d_x[:, number % x.shape[1]] += np.vecdot(moved, d_states)
+    return d_x * slopes

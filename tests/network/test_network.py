@@ -159,3 +159,44 @@ def test_arrays_of_the_wrong_shape_never_reach_a_kernel():
         network.evaluate(np.zeros(3), np.zeros((1, 2)))
     with pytest.raises(InputError, match=r"x must have shape \(1, 2\)"):
         network.evaluate(np.zeros(256), np.zeros((1, 3)))
+
+
+def weighted_sum(network, params, x, d_outputs, d_log):
+    outputs, acceptance = network.evaluate(params, x)
+    return np.vdot(d_outputs, outputs) + d_log @ np.log(acceptance)
+
+
+@every_preset
+@every_wiring
+@settings(max_examples=10)
+@given(data=st.data())
+def test_derivatives_in_the_features_match_finite_differences(preset, wiring, data):
+    network, params, x = data.draw(networks(preset, wiring))
+    rng, x = np.random.default_rng(0), 0.02 + 0.96 * x
+    seeds = rng.normal(size=(len(x), len(network.outputs))), rng.normal(size=len(x))
+    d_params, d_x = network.forward(params, x, with_d_x=True).backward_to_x(*seeds)
+    direction = rng.normal(size=x.shape)
+    expected = slope(lambda x: weighted_sum(network, params, x, *seeds), x, direction, 1e-8)
+    assert_allclose(np.vdot(d_x, direction), expected, rtol=1e-4, atol=1e-5)
+    assert_array_equal(d_params, network.forward(params, x).backward(*seeds)[0])
+
+
+@given(st.integers(2, 4), st.integers(1, 3), st.integers(1, 19))
+def test_given_angles_equal_the_dense_matrix_and_its_derivative(n_qubits, n_layers, n_rows):
+    string = "XZ".ljust(n_qubits, "I")
+    network = Network.of_angles(n_qubits, n_layers, (PauliSum(((1.0, string),)),))
+    rng, none = np.random.default_rng(n_rows), np.empty(0)
+    x = rng.uniform(-15, 15, (n_rows, network.n_features))
+    state = start_state(network, x[-1])
+    for theta in x[-1].reshape(n_layers, network.n_indices, -1):
+        state = layer_matrix(theta) @ state / network.n_indices
+    outputs, acceptance = network.evaluate(none, x)
+    assert_allclose(network.states(none, x)[-1], state, atol=1e-12)
+    assert_allclose(acceptance[-1], np.vdot(state, state).real)
+    assert_allclose(outputs[-1, 0] * acceptance[-1], np.vdot(state, pauli_matrix(string) @ state))
+    assert list(network.round_depths) == [n_layers]
+
+    seeds, direction = (rng.normal(size=(n_rows, 1)), rng.normal(size=n_rows)), rng.random(x.shape)
+    d_x = network.forward(none, x, with_d_x=True).backward_to_x(*seeds)[1]
+    expected = slope(lambda x: weighted_sum(network, none, x, *seeds), x, direction, 1e-6)
+    assert_allclose(np.vdot(d_x, direction), expected, rtol=1e-5, atol=1e-6)

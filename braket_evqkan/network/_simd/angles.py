@@ -149,6 +149,10 @@ def compute_terms(
     """With `samples`, each spline is read at the nearest of that many evenly spaced points."""
     n_features, n_bundles, bundled, start = layer_shape(s, layer)
     features, terms = record + s.features_at, record + s.terms_at
+    if s.given:
+        for slot in range(s.n_slots):
+            terms[slot] = features[slot]
+        return
     own, feature = coefficients + start, 0
     for _ in range(n_bundles):
         base = silu(features[feature]) if s.acos else spread(0.0)
@@ -194,11 +198,16 @@ def pull_terms(
     d_coefficients: Strip,
     scratch: Strip,
 ) -> None:
-    """Add to `d_coefficients`. After layer 0, write the features' adjoints in the record."""
+    """Add to `d_coefficients`. Write the features' adjoints in the record, if it has them."""
     n_features, n_bundles, bundled, own = layer_shape(s, layer)
     features, d_features = record + s.features_at, record + s.d_features_at
+    if s.given:
+        for slot in range(s.n_slots):
+            d_features[slot] = d_angles[slot]
+        return
     d_terms, feature = scratch + WIDTH * (s.span + 1), 0
-    clear(d_features, s.later_features)
+    pulled = layer > 0 or s.pulls_x
+    clear(d_features, n_features if pulled else 0)
     if s.n_slots < WIDTH:
         clear(d_terms, WIDTH)
     for bundle in range(n_bundles):
@@ -220,7 +229,7 @@ def pull_terms(
         for _ in range(bundled):
             x = features[feature]
             pull_coefficients(s, x, scratch, d_coefficients + own)
-            if layer:
+            if pulled:
                 d_features[feature] += pull_inputs(s, coefficients + own, x, scratch)
                 if s.acos:
                     d_features[feature] += d_base * silu_slope(x)

@@ -155,8 +155,8 @@ def backward_block(
     d_log_acceptance: Lanes,
     d_coefficients: Strip,
     scratch: Strip,
-) -> None:
-    """Add to `d_coefficients`, and leave each later layer's feature adjoints in its record."""
+) -> Strip:
+    """Add to `d_coefficients`, leave features' adjoints in their records, return the start's."""
     d_out, d_state = scratch, scratch + s.n_amplitudes
     d_angles = d_state + s.n_amplitudes
     rest = d_angles + s.n_indices * s.n_indices
@@ -169,6 +169,7 @@ def backward_block(
         if layer:
             pull_expectations(feature_entries, record, record + s.d_features_at, 0.5, d_state)
             d_out, d_state = d_state, d_out
+    return d_state
 
 
 @kernel
@@ -219,9 +220,11 @@ def backward(
     d_log_acceptance: Array,
     d_params: Array,
     d_features: Array,
+    d_x: Array,
+    d_start: Array,
     work: Array,
 ) -> None:
-    """Add to `d_params`, and write `d_features`, from the tape that `forward` left."""
+    """From `forward`'s tape, add to `d_params` and write the other adjoints that have columns."""
     coefficients, d_coefficients = aligned_strip_of(tape), aligned_strip_of(work)
     scratch, later = d_coefficients + s.n_coefficients, s.later_features
     d_values = scratch + s.scratch
@@ -230,10 +233,12 @@ def backward(
         records = coefficients + (s.n_coefficients + first // WIDTH * s.block)
         read_rows(d_log_acceptance, first, 0, 1, scratch)
         read_rows(d_outputs, first, 0, d_outputs.shape[1], d_values)
-        backward_block(
+        d_state = backward_block(
             s, feature_entries, output_entries, coefficients, records,
             d_values, scratch[0], d_coefficients, scratch,
         )  # fmt: skip
+        write_rows(d_state, d_start, first, 0, d_start.shape[1])
+        write_rows(records + s.d_features_at, d_x, first, 0, d_x.shape[1])
         for layer in range(1, s.n_layers):
             own = records + (layer * s.record + s.d_features_at)
             write_rows(own, d_features, first, (layer - 1) * later, later)

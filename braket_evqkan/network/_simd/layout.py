@@ -29,6 +29,8 @@ class Sizes(NamedTuple):
     later_features: int
     dense: bool
     acos: bool
+    given: bool  # Each layer's features are its angles, and there are no splines.
+    pulls_x: bool  # The first layer's features have adjoints too.
     group_stride: int  # A term feeds angle `group * group_stride + slot * slot_stride`.
     slot_stride: int
     n_coefficients: int
