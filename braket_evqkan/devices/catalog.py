@@ -1,10 +1,14 @@
 """What is known offline of Braket's gate devices: limits, and typical figures of two QPUs.
 
-The figures are medians and means of the providers' calibrations of May 2026. A paid run reads the
-device's current document instead.
+The figures follow the providers' calibrations of May 2026: IonQ's means, and the spread of
+Rigetti's errors, dealt out over its lattice. A paid run reads the device's current document.
 """
 
+from collections.abc import Sequence
+from random import Random
 from typing import Any
+
+import numpy as np
 
 CATALOG_DATE = "2026-05-05"
 PROGRAM = "braket.ir.openqasm.program"
@@ -29,6 +33,18 @@ NOT_GATE_BASED = ("quera", "xanadu", "d-wave")
 # Every gate device on Braket takes these.
 COMMON_GATES = ("h", "x", "rx", "ry", "rz", "cnot")
 _WITH_CZ = (*COMMON_GATES, "cz")
+
+# Errors of Cepheus's working parts, at these percentiles.
+_PERCENTILES = (0, 10, 25, 50, 75, 85, 90, 97, 100)
+_ONE_QUBIT = (0.00048, 0.00083, 0.0011, 0.0015, 0.0021, 0.0033, 0.0043, 0.0078, 0.046)
+_SIMULTANEOUS = (0.00069, 0.0018, 0.0025, 0.0032, 0.0046, 0.0065, 0.0092, 0.021, 0.032)
+_READOUT = (0.014, 0.022, 0.03, 0.041, 0.054, 0.072, 0.082, 0.15, 0.24)
+_CZ = (0.0038, 0.0061, 0.0073, 0.011, 0.019, 0.03, 0.049, 0.092, 0.13)
+# It had 4 qubits and 25 couplers out of service, mostly together, and gave them this fidelity.
+_OUT_OF_SERVICE = 0.5
+_DEAD_QUBITS, _DEAD_COUPLERS = 4, 25
+# With this seed the chip has about as many good three-qubit sites as the real one had.
+_LAYOUT_SEED = 5
 
 
 def builtin_document(arn: str) -> dict[str, Any]:
@@ -80,7 +96,7 @@ def _ionq() -> dict[str, Any]:
     }
     document["provider"] = {
         **_header("ionq.ionq_provider_properties"),
-        "fidelity": {"1Q": {"mean": 0.9998}, "2Q": {"mean": 0.993}, "spam": {"mean": 0.995}},
+        "fidelity": {"1Q": {"mean": 0.9999}, "2Q": {"mean": 0.9925}, "spam": {"mean": 0.9955}},
         "timing": {"T1": 100.0, "T2": 1.0},
         "errorMitigation": {
             "braket.device_schema.error_mitigation.debias.Debias": {"minimumShots": 2_500}
@@ -98,12 +114,41 @@ def _rigetti() -> dict[str, Any]:
         q: [other for other, (r, c) in sites.items() if abs(r - row) + abs(c - column) == 1]
         for q, (row, column) in sites.items()
     }
-    qubit = {
-        "T1": {"value": 3e-5, "unit": "S"},
-        "T2": {"value": 1e-5, "unit": "S"},
-        "oneQubitFidelity": [figure("RANDOMIZED_BENCHMARKING", 0.998), figure("READOUT", 0.96)],
+    edges = [(q, other) for q in graph for other in graph[q] if q < other]
+
+    # `Random.random` is the one generator that Python promises never to change.
+    draw = Random(_LAYOUT_SEED).random
+
+    def shuffled(parts: Sequence[Any]) -> list[Any]:
+        return sorted(parts, key=lambda _: draw())
+
+    def fidelities(best_first: Sequence[Any], errors: Sequence[float]) -> dict[Any, float]:
+        ranks = (np.arange(len(best_first)) + 0.5) * 100 / len(best_first)
+        dealt = np.exp(np.interp(ranks, _PERCENTILES, np.log(errors)))
+        return dict(zip(best_first, (1 - dealt).round(5).tolist(), strict=True))
+
+    live = shuffled(list(sites))[_DEAD_QUBITS:]
+    couplers = [pair for pair in shuffled(edges) if pair[0] in live and pair[1] in live]
+    cz = fidelities(couplers[: len(edges) - _DEAD_COUPLERS], _CZ)
+    qubit_figures = {
+        "RANDOMIZED_BENCHMARKING": fidelities(live, _ONE_QUBIT),
+        "SIMULTANEOUS_RANDOMIZED_BENCHMARKING": fidelities(live, _SIMULTANEOUS),
+        "READOUT": fidelities(shuffled(live), _READOUT),
     }
-    cz = {"gateName": "CZ", **figure("INTERLEAVED_RANDOMIZED_BENCHMARKING", 0.988)}
+
+    def qubit(q: int) -> dict[str, Any]:
+        return {
+            "T1": {"value": 2.6e-5, "unit": "S"},
+            "T2": {"value": 1.07e-5, "unit": "S"},
+            "oneQubitFidelity": [
+                figure(name, found.get(q, _OUT_OF_SERVICE)) for name, found in qubit_figures.items()
+            ],
+        }
+
+    def coupler(pair: tuple[int, int]) -> dict[str, Any]:
+        found = figure("INTERLEAVED_RANDOMIZED_BENCHMARKING", cz.get(pair, _OUT_OF_SERVICE))
+        return {"twoQubitGateFidelity": [{"gateName": "CZ", **found}]}
+
     document = _header("rigetti.rigetti_device_capabilities", "2")
     document |= _document(len(sites), (10, 50_000), _WITH_CZ, sets=True)
     document["paradigm"] |= {
@@ -115,12 +160,7 @@ def _rigetti() -> dict[str, Any]:
     }
     document["standardized"] = {
         **_header("standardized_gate_model_qpu_device_properties"),
-        "oneQubitProperties": {str(q): qubit for q in sites},
-        "twoQubitProperties": {
-            f"{q}-{other}": {"twoQubitGateFidelity": [cz]}
-            for q in graph
-            for other in graph[q]
-            if q < other
-        },
+        "oneQubitProperties": {str(q): qubit(q) for q in sites},
+        "twoQubitProperties": {f"{pair[0]}-{pair[1]}": coupler(pair) for pair in edges},
     }
     return document

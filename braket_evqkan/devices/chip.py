@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 Edge = tuple[int, int]
@@ -18,11 +18,15 @@ def edge(first: int, second: int) -> Edge:
 
 @dataclass(frozen=True, eq=False)
 class Chip:
-    """One minus the fidelity of each qubit's gates and readout, and of each edge's gate."""
+    """One minus the fidelity of each qubit's gates and readout, and of each edge's gate.
+
+    `gate_errors` are measured on one qubit at a time, `simultaneous_errors` with all driven.
+    """
 
     gate_errors: Mapping[int, float]
     readout_errors: Mapping[int, float]
     edge_errors: Mapping[Edge, float]
+    simultaneous_errors: Mapping[int, float]
 
     @cached_property
     def live_qubits(self) -> tuple[int, ...]:
@@ -45,6 +49,17 @@ class Chip:
     def fully_connected(self) -> bool:
         return all(len(others) == len(self.neighbours) - 1 for others in self.neighbours.values())
 
+    @cached_property
+    def adjacent(self) -> dict[int, set[int]]:
+        """The qubits that lie beside each one: across a coupler, or next in a chain of ions."""
+        qubits = sorted(self.gate_errors)
+        found: dict[int, set[int]] = {qubit: set() for qubit in qubits}
+        for first, second in pairwise(qubits) if self.fully_connected else self.edge_errors:
+            if first in found and second in found:
+                found[first].add(second)
+                found[second].add(first)
+        return found
+
 
 def read_chip(document: Mapping[str, Any]) -> Chip | None:
     """The calibration in a capability document, or None if it has none."""
@@ -57,17 +72,18 @@ def read_chip(document: Mapping[str, Any]) -> Chip | None:
             dict.fromkeys(qubits, gate),
             dict.fromkeys(qubits, readout),
             dict.fromkeys(combinations(qubits, 2), pair),
+            dict.fromkeys(qubits, gate),
         )
     if not standardized.get("oneQubitProperties"):
         return None
 
-    gate_errors, readout_errors = {}, {}
+    gate_errors, simultaneous_errors, readout_errors = {}, {}, {}
     for qubit, properties in standardized["oneQubitProperties"].items():
         figures = properties["oneQubitFidelity"]
         by_type = {(f.get("fidelityType") or {}).get("name"): f for f in figures}
-        gate_errors[int(qubit)] = _first_error(
-            by_type.get(f"{how}RANDOMIZED_BENCHMARKING") for how in ("", "SIMULTANEOUS_")
-        )
+        benchmarks = [by_type.get(f"{how}RANDOMIZED_BENCHMARKING") for how in ("", "SIMULTANEOUS_")]
+        gate_errors[int(qubit)] = _first_error(benchmarks)
+        simultaneous_errors[int(qubit)] = _first_error(reversed(benchmarks))
         readout_errors[int(qubit)] = _first_error(
             [by_type.get("READOUT"), *(standardized.get("readoutFidelity") or [])]
         )
@@ -86,7 +102,7 @@ def read_chip(document: Mapping[str, Any]) -> Chip | None:
         edges = (edge(int(qubit), int(other)) for qubit in graph for other in graph[qubit])
     typical = standardized.get("twoQubitGateFidelity") or []
     edge_errors = {pair: _first_error(measured.get(pair, typical)) for pair in edges}
-    return Chip(gate_errors, readout_errors, edge_errors)
+    return Chip(gate_errors, readout_errors, edge_errors, simultaneous_errors)
 
 
 def _first_error(figures: Iterable[Mapping[str, Any] | None]) -> float:

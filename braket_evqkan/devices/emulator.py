@@ -1,4 +1,4 @@
-"""Evolve a batch's density matrices under the noise of Braket's `LocalEmulator`.
+"""Evolve a batch's density matrices under a chip's faults.
 
 A state is held as its real coefficients in the Pauli basis, and a noisy gate as the matrix that
 acts on them. A qubit has 4 coefficients only from its first two-qubit gate to its last: none
@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, reduce
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
-from braket_evqkan.circuits.gates import Gate, braket_operator, gate_matrix
-from braket_evqkan.devices.profile import Profile
-from braket_evqkan.errors import InputError
+from braket_evqkan.circuits.gates import Angle, Gate, gate_matrix
+from braket_evqkan.devices.chip import edge
+from braket_evqkan.devices.days import Faults
 
 _PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 _BASES = {
@@ -28,6 +28,13 @@ _BASES = {
 _ZERO = np.array([[1.0], [0], [0], [1]])
 _OUTCOMES = np.array([[1.0, 0, 0, 1], [1, 0, 0, -1]]) / 2
 _TRACE = np.array([[1.0, 0, 0, 0]])
+# The angle and the phase of each native pulse.
+_PULSES: dict[str, Callable[..., tuple[Angle, Angle]]] = {
+    "rx": lambda angle: (angle, 0.0),
+    "gpi": lambda phase: (np.pi, phase),
+    "gpi2": lambda phase: (np.pi / 2, phase),
+    "prx": lambda angle, phase: (angle, phase),
+}
 # Circuits are evolved together until their states hold this many numbers.
 _CHUNK = 2**18
 
@@ -51,13 +58,21 @@ def peak_size(batch: CircuitBatch) -> int:
     return peak
 
 
-def emulate(batch: CircuitBatch, profile: Profile) -> Array:
-    """`[circuit, outcome]` for verbatim circuits that have passed `check_circuits`."""
-    noise = _noise(profile)
+def emulate(batch: CircuitBatch, faults: Faults, busy: frozenset[int], drifts: Array) -> Array:
+    """`[circuit, outcome]` for one site of verbatim circuits in which the qubits `busy` work.
+
+    `drifts[circuit, k]` multiplies the chance that measured qubit `k` is misread.
+    """
+    noise = _noise(faults, batch.qubits, busy)
     found = np.empty((len(batch), 2 ** len(batch.measured_qubits)))
     step = max(1, _CHUNK // max(peak_size(batch), 256))
     for start in range(0, len(batch), step):
         found[start : start + step] = _evolve(batch[start : start + step], noise)
+    misreads = faults.drifted_misreads(batch.measured_qubits, drifts)
+    for k in range(len(batch.measured_qubits)):
+        by_bit = found.reshape(len(batch), 2**k, 2, found.shape[1] >> (k + 1))
+        moved = by_bit * misreads[:, k, None, :, None]
+        by_bit += moved[:, :, ::-1] - moved
     return found
 
 
@@ -94,8 +109,7 @@ def _evolve(batch: CircuitBatch, noise: "_Noise") -> Array:
             entering.append(noise.apply(before, np.eye(4) if qubit in axes else _ZERO))
             leaving.append(noise.apply(after or (), np.eye(4)))
             if after is not None:
-                measured = qubit in batch.measured_qubits
-                ending = _OUTCOMES @ noise.after("measure", (qubit,)) if measured else _TRACE
+                ending = _OUTCOMES if qubit in batch.measured_qubits else _TRACE
                 leaving[-1] = ending @ leaving[-1]
         block = reduce(_kron, leaving) @ noise.apply(
             [step] if step else (), reduce(_kron, entering)
@@ -119,21 +133,18 @@ def _kron(first: Array, second: Array) -> Array:
     return outer.reshape(*outer.shape[:-4], first.shape[-2] * second.shape[-2], -1)
 
 
-def _transfer_matrix(kraus: Iterable[Array]) -> Array:
-    """A channel's action on Pauli coefficients."""
-    superoperator = reduce(np.add, (_kron(matrix, matrix.conj()) for matrix in kraus))
-    dimension = round(superoperator.shape[-1] ** 0.5)
-    basis = _BASES[dimension]
-    return (basis.conj() @ superoperator @ basis.T).real / dimension
+def _transfer_matrix(unitary: Array) -> Array:
+    """A gate's action on Pauli coefficients."""
+    basis = _BASES[unitary.shape[-1]]
+    return (basis.conj() @ _kron(unitary, unitary.conj()) @ basis.T).real / unitary.shape[-1]
 
 
 class _Noise:
-    """The channels that a `LocalEmulator` puts after each gate and before each measurement."""
+    """The gates of one site as the chip performs them: a little off, and then depolarised."""
 
-    def __init__(self, model: Any) -> None:
-        self.rules = model.get_instructions_by_type()
-        self.after = lru_cache(maxsize=None)(self._after)
-        self.constant_gate: Callable[..., Array] = lru_cache(maxsize=4096)(self._gate)
+    def __init__(self, faults: Faults, site: tuple[int, ...], busy: frozenset[int]) -> None:
+        self.faults, self.site, self.busy = faults, site, busy
+        self.constant_gate: Callable[[Gate], Array] = lru_cache(maxsize=512)(self._gate)
 
     def apply(self, gates: Iterable[Gate], matrix: Array) -> Array:
         for step in gates:
@@ -141,35 +152,22 @@ class _Noise:
         return matrix
 
     def _gate(self, step: Gate) -> Array:
-        noise = self.after(step.name, step.qubits, len(step.angles))
-        return noise @ _transfer_matrix([gate_matrix(step)])
-
-    def _after(self, name: str, qubits: tuple[int, ...], n_angles: int = 0) -> Array:
-        from braket.circuits import Instruction
-        from braket.circuits.measure import Measure
-        from braket.circuits.noise_model.measure_criteria import MeasureCriteria
-
-        if name == "measure":
-            operator = Measure()
-            rules = [r for r in self.rules.readout_noise if isinstance(r.criteria, MeasureCriteria)]
-        else:
-            operator, rules = braket_operator(name, *[0.0] * n_angles), self.rules.gate_noise
-        instruction = Instruction(operator, qubits)
-        matrix = np.eye(4 ** len(qubits))
-        for rule in rules:
-            if rule.criteria.instruction_matches(instruction):
-                matrix = _transfer_matrix(rule.noise.to_matrix()) @ matrix
+        matrix = _transfer_matrix(self._unitary(step))
+        # As in Braket's LocalEmulator, every gate is noisy, a virtual `rz` included.
+        dimension = 2 ** len(step.qubits)
+        error = self.faults.gate_error(step.qubits, self.site, self.busy)
+        matrix[..., 1:, :] *= 1 - error * dimension / (dimension - 1)
         return matrix
 
+    def _unitary(self, step: Gate) -> Array:
+        if len(step.qubits) == 2:
+            slip = np.exp(1j * self.faults.phases[edge(*step.qubits)])
+            return gate_matrix(step) * [1, 1, 1, slip]
+        if step.name not in _PULSES:
+            return gate_matrix(step)
+        angle, phase = _PULSES[step.name](*step.angles)
+        angle = angle * (1 + self.faults.over_rotations[step.qubits[0]])
+        return gate_matrix(Gate("prx", step.qubits, (angle, phase)))
 
-@lru_cache(maxsize=8)
-def _noise(profile: Profile) -> _Noise:
-    from braket.emulation.local_emulator import LocalEmulator
 
-    try:
-        return _Noise(LocalEmulator.from_json(profile.document).noise_model)
-    except (ImportError, LookupError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Braket's LocalEmulator cannot use the document of {profile.name}: {error}. Save it "
-            "again, or upgrade amazon-braket-sdk."
-        ) from error
+_noise = lru_cache(maxsize=256)(_Noise)

@@ -6,11 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from braket_evqkan.devices import catalog
 from braket_evqkan.devices.chip import Chip, read_chip
-from braket_evqkan.errors import InputError
+from braket_evqkan.devices.days import DAYS, Day
+from braket_evqkan.errors import InputError, option
+
+if TYPE_CHECKING:
+    from braket.devices import Device
 
 DEVICE_NAMES = ("exact", "local", "emulator:ionq", "emulator:rigetti", *catalog.ARNS)
 MAX_LOCAL_QUBITS = 24
@@ -22,6 +26,11 @@ _ARN = re.compile(
     r"(?P<type>qpu|quantum-simulator)/(?P<provider>[\w-]+)/[\w.-]+",
     re.ASCII,
 )
+_ON_A_DAY = re.compile(
+    rf"(?P<emulator>emulator:.+):(?P<day>{'|'.join(DAYS)})(?::(?P<seed>[0-9]{{1,18}}))?",
+    re.IGNORECASE,
+)
+_DAY_HINT = "An emulator's name may end in :rough or :bad, and then a seed, as in :rough:7."
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,8 @@ class Profile:
 
     The shot limits are for one task, and `max_gates` for one circuit outside a reservation.
     `plain_gates` are those that its compiler takes (None: all), `native_gates` those of a
-    verbatim box. A simulator has no `region` of its own.
+    verbatim box. A simulator has no `region` of its own. An emulator runs with the faults of its
+    `day`, which `chip` does not show. `own_device` is a Braket local device that the user made.
     """
 
     name: str
@@ -57,10 +67,12 @@ class Profile:
     native_gates: frozenset[str] = frozenset()
     chip: Chip | None = field(default=None, repr=False)
     document: str | None = field(default=None, repr=False)
+    day: Day = field(default_factory=Day)
+    own_device: "Device | None" = field(default=None, repr=False)
 
     @property
     def noisy(self) -> bool:
-        return self.kind in ("emulator", "qpu")
+        return self.kind in ("emulator", "qpu") or self.own_device is not None
 
     @property
     def paid(self) -> bool:
@@ -75,23 +87,58 @@ class Profile:
         return _from_text(text, arn, name or arn or "emulator")
 
 
-def find_profile(device: str) -> Profile:
-    """The profile of one of `DEVICE_NAMES`, of "emulator:<capabilities.json>" or of a device ARN.
+def find_profile(device: "str | Device") -> Profile:
+    """The profile of a device: one of `DEVICE_NAMES`, "emulator:FILE", an ARN or a local device.
+
+    An emulator's name may end in a day and its seed, as in "emulator:rigetti:rough:7".
 
     >>> rigetti = find_profile("rigetti")
     >>> rigetti.kind, rigetti.region, rigetti.max_shots
     ('qpu', 'us-west-1', 50000)
     """
-    if isinstance(device, str):
-        if device.lower() in DEVICE_NAMES:
-            return _named(device.lower())
-        if device.startswith("arn:"):
-            return _at_arn(device, device)
-        if device.startswith("emulator:"):
-            return _from_text(_read(device.removeprefix("emulator:")), None, device)
+    if not isinstance(device, str):
+        return _own(device)
+    if named := _ON_A_DAY.fullmatch(device):
+        day = Day(named["day"].lower(), int(named["seed"] or 0))
+        return replace(find_profile(named["emulator"]), name=device, day=day)
+    if device.lower() in DEVICE_NAMES:
+        return _named(device.lower())
+    if device.startswith("arn:"):
+        return _at_arn(device, device)
+    if device.startswith("emulator:"):
+        return _from_text(_read(device.removeprefix("emulator:")), None, device)
     raise InputError(
         f"There is no device {device!r}. Use {', '.join(DEVICE_NAMES)}, "
-        "emulator:<capabilities.json> or a device ARN."
+        f"emulator:<capabilities.json> or a device ARN. {_DAY_HINT}"
+    )
+
+
+def _own(device: object) -> Profile:
+    from braket.devices import LocalSimulator
+    from braket.emulation.emulator import Emulator
+
+    if isinstance(device, Emulator):
+        try:
+            document = device.properties.json()
+        except (AttributeError, NotImplementedError):
+            raise InputError(
+                "This emulator does not say which gates and qubits it takes. Make it with "
+                "LocalEmulator.from_device_properties, or name its file as in "
+                f"{option('device', 'emulator:capabilities.json')}."
+            ) from None
+        profile = Profile.from_capabilities(document, name=f"local:{device.name}")
+        return replace(profile, kind="local", own_device=device)
+    if isinstance(device, LocalSimulator):
+        if catalog.PROGRAM not in device.properties.action:
+            raise InputError(f"{device.name} does not run gate circuits. Use braket_dm.")
+        width = device.properties.paradigm.qubitCount
+        return Profile(f"local:{device.name}", "local", n_qubits=width, own_device=device)
+    # An AwsDevice that ran its own tasks would pass by the cap and the ledger.
+    if arn := getattr(device, "arn", None):
+        raise InputError(f"Name a device on AWS by its ARN, as in {option('device', arn)}.")
+    raise InputError(
+        f"There is no device {device!r}. Use {', '.join(DEVICE_NAMES)}, a device ARN, or a Braket "
+        "LocalSimulator."
     )
 
 
@@ -132,7 +179,7 @@ def _read(location: str) -> str:
     if not path.is_file():
         raise InputError(
             f"There is no file {location!r} to emulate. Use emulator:ionq, emulator:rigetti, or "
-            "the path of a device's capability document."
+            f"the path of a device's capability document. {_DAY_HINT}"
         )
     if path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise InputError(

@@ -1,16 +1,24 @@
-"""Exact outcome probabilities of circuits on Braket's default simulator, or on an emulator."""
+"""Run circuits on this machine: on Braket's simulator, an emulator or the user's own device.
 
-from collections.abc import Sequence
-from typing import Any
+A wide circuit is simulated one site at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.gates import Angle
 from braket_evqkan.devices import emulator
 from braket_evqkan.devices.check import SMALLER, CircuitError, check_circuits, check_width
 from braket_evqkan.devices.compiler import Template
+from braket_evqkan.devices.days import draw_faults
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError
@@ -18,6 +26,8 @@ from braket_evqkan.measurement.counts import Counts
 
 MAX_EMULATED_NUMBERS = 4**12
 MAX_PROBABILITIES = 2**26
+# Large circuits are simulated a few at a time, to hold no more probabilities than this.
+PIECE_PROBABILITIES = 2**22
 
 
 def require_simulable(circuits: CircuitBatch | Template, profile: Profile) -> None:
@@ -25,20 +35,23 @@ def require_simulable(circuits: CircuitBatch | Template, profile: Profile) -> No
     batch = circuits.example if isinstance(circuits, Template) else circuits
     if profile.kind not in ("local", "emulator"):
         raise InputError(f"{profile.name} does not simulate circuits. Use local or an emulator.")
-    check_width(len(batch.qubits), profile)
-    if profile.kind == "emulator" and (size := emulator.peak_size(batch)) > MAX_EMULATED_NUMBERS:
-        raise CircuitError(
-            f"The circuit is too wide to emulate: on its {len(batch.qubits)} qubits the density "
-            f"matrix would take {size * 8 / 2**20:,.0f} MiB, and the limit is "
-            f"{MAX_EMULATED_NUMBERS * 8 // 2**20} MiB. {SMALLER}"
-        )
+    for part in batch.parts:
+        check_width(len(part.qubits), profile)
+        if profile.kind == "emulator" and (size := emulator.peak_size(part)) > MAX_EMULATED_NUMBERS:
+            raise CircuitError(
+                f"The circuit is too wide to emulate: on its {len(part.qubits)} qubits the density "
+                f"matrix would take {size * 8 / 2**20:,.0f} MiB, and the limit is "
+                f"{MAX_EMULATED_NUMBERS * 8 // 2**20} MiB. {SMALLER}"
+            )
 
 
 def probabilities(batch: CircuitBatch, profile: Profile) -> Array:
     """`[circuit, outcome]`, where `measured_qubits[0]` is an outcome's most significant bit.
 
-    An emulator's probabilities include its readout errors.
+    An emulator's probabilities include its readout errors, without their drift.
     """
+    if profile.own_device:
+        raise InputError(f"{profile.name} gives only counts. Use local or an emulator.")
     require_simulable(batch, profile)
     check_circuits(batch, None, profile)
     outcomes = 2 ** len(batch.measured_qubits)
@@ -47,14 +60,27 @@ def probabilities(batch: CircuitBatch, profile: Profile) -> Array:
             f"{len(batch):,} circuits of {outcomes:,} outcomes are too many to hold at once. "
             f"Ask for at most {MAX_PROBABILITIES // outcomes:,} circuits at a time."
         )
-    found = (emulator.emulate if profile.kind == "emulator" else _simulate)(batch, profile)
+    return _probabilities(batch, profile, _busy_qubits(batch), np.ones((len(batch), 1)))
+
+
+def _probabilities(
+    batch: CircuitBatch, profile: Profile, busy: frozenset[int], drifts: Array
+) -> Array:
+    if profile.kind == "emulator" and profile.chip:
+        found = emulator.emulate(batch, draw_faults(profile.chip, profile.day), busy, drifts)
+    else:
+        found = _simulate(batch)
     # Rounding can leave -1e-17, or a sum just over 1, and NumPy's samplers refuse both.
     np.maximum(found, 0.0, out=found)
     found /= found.sum(axis=1, keepdims=True)
     return found
 
 
-def _simulate(batch: CircuitBatch, profile: Profile) -> Array:
+def _busy_qubits(batch: CircuitBatch) -> frozenset[int]:
+    return frozenset(q for step in batch.gates if len(step.qubits) > 1 for q in step.qubits)
+
+
+def _simulate(batch: CircuitBatch) -> Array:
     """What `LocalSimulator.run` computes, without its detour through OpenQASM text."""
     from braket.default_simulator import StateVectorSimulation
     from braket.default_simulator.gate_operations import BRAKET_GATES
@@ -73,12 +99,20 @@ def _simulate(batch: CircuitBatch, profile: Profile) -> Array:
     return found
 
 
-# Wide circuits are simulated a few at a time, to hold no more probabilities than this.
-PIECE_PROBABILITIES = 2**22
+class _SiteWork(NamedTuple):
+    """One part of a request, its place among the answers, and its readout's drifts."""
+
+    position: int
+    circuits: CircuitBatch
+    shots: Array
+    drifts: Array
 
 
 class SimulatedSampler:
-    """Runs circuits on "local" or an emulator. With `expected`, counts are their expectations."""
+    """Runs circuits on this machine. With `expected`, counts are their expectations.
+
+    A device of the user's own draws its shots itself, and Braket gives it no seed.
+    """
 
     def __init__(
         self,
@@ -91,17 +125,83 @@ class SimulatedSampler:
         self._generator = None if expected else np.random.default_rng(seed)
 
     def sample(self, requests: Sequence[Request]) -> list[Counts]:
-        return [self._sample(request) for request in requests]
+        # A site's circuits that differ only in their angles are simulated together.
+        alike: dict[tuple[frozenset[int], Hashable], list[_SiteWork]] = defaultdict(list)
+        answers: list[Any] = []
+        for request, drifts in zip(requests, self._draw_drifts(requests), strict=True):
+            wide = request.circuits
+            for checked in wide.parts if self.profile.kind == "local" else [wide]:
+                check_circuits(checked, None, self.profile)
+            busy = _busy_qubits(wide)
+            for part in wide.parts:
+                outline = tuple(step[:2] for step in part.gates), part.measured_qubits
+                its_drifts = drifts.take(part.measured_qubits, axis=1, mode="clip")
+                alike[busy, outline].append(
+                    _SiteWork(len(answers), part, request.shots, its_drifts)
+                )
+                answers.append(None)
+        for (busy, _), works in alike.items():
+            for work, counts in zip(works, self._sample_alike(works, busy), strict=True):
+                answers[work.position] = counts
+        return answers
 
-    def _sample(self, request: Request) -> Counts:
-        step = max(1, PIECE_PROBABILITIES >> len(request.circuits.measured_qubits))
+    def _draw_drifts(self, requests: Sequence[Request]) -> list[Array]:
+        """For each request, `[circuit, qubit]` factors on the misreads. A task has one for all."""
+        profile, generator = self.profile, self._generator
+        drift = profile.chip and draw_faults(profile.chip, profile.day).drift
+        if not (profile.chip and drift and generator):
+            return [np.ones((len(request.circuits), 1)) for request in requests]
+        width = max(profile.chip.gate_errors) + 1
+        bundles: dict[int, Array] = defaultdict(lambda: generator.lognormal(0, drift, width))
+        return [
+            np.broadcast_to(bundles[request.bundle], (len(request.circuits), width))
+            if request.bundle is not None and profile.program_sets
+            else generator.lognormal(0, drift, (len(request.circuits), width))
+            for request in requests
+        ]
+
+    def _sample_alike(self, works: Sequence[_SiteWork], busy: frozenset[int]) -> list[Counts]:
+        require_simulable(works[0].circuits, self.profile)
+        if device := self.profile.own_device:
+            return [_run_on(device, work.circuits, work.shots) for work in works]
+        batch = _stack([work.circuits for work in works])
+        shots = np.concatenate([work.shots for work in works])
+        drifts = np.concatenate([work.drifts for work in works])
+        step = max(1, PIECE_PROBABILITIES >> len(batch.measured_qubits))
         pieces = []
-        for start in range(0, len(request.circuits), step):
-            chances = probabilities(request.circuits[start : start + step], self.profile)
-            drawn = draw_shots(request.shots[start : start + step], chances, self._generator)
-            pieces.append(csr_array(drawn))
-        table = vstack(pieces, format="csr")
-        return Counts.from_table(request.circuits.measured_qubits, table)
+        for start in range(0, len(batch), step):
+            piece = slice(start, start + step)
+            chances = _probabilities(batch[piece], self.profile, busy, drifts[piece])
+            drawn = draw_shots(shots[piece], chances, self._generator)
+            pieces.append(drawn if len(batch) <= step else csr_array(drawn))
+        table = pieces[0] if len(pieces) == 1 else vstack(pieces, format="csr")
+        ends = np.cumsum([0, *(len(work.circuits) for work in works)])
+        return [Counts.from_table(batch.measured_qubits, table[a:b]) for a, b in pairwise(ends)]
+
+
+def _stack(batches: Sequence[CircuitBatch]) -> CircuitBatch:
+    """The circuits of batches that have the same gates, one batch after another."""
+    sizes = [len(batch) for batch in batches]
+
+    def join(angles: Sequence[Angle]) -> Angle:
+        if not any(isinstance(a, np.ndarray) for a in angles) and len(set(angles)) == 1:
+            return angles[0]
+        return np.concatenate([np.full(n, a) for a, n in zip(angles, sizes, strict=True)])
+
+    gates = tuple(
+        steps[0]._replace(angles=tuple(map(join, zip(*(s.angles for s in steps), strict=True))))
+        for steps in zip(*(batch.gates for batch in batches), strict=True)
+    )
+    return replace(batches[0], gates=gates, size=sum(sizes))
+
+
+def _run_on(device: Any, batch: CircuitBatch, shots: Array) -> Counts:
+    found = []
+    for circuit, its_shots in zip(batch.to_braket(), shots, strict=True):
+        counts = Counts.from_result(device.run(circuit, shots=int(its_shots)).result())
+        in_order = Counts(batch.measured_qubits, counts.bits(batch.measured_qubits), counts.table)
+        found += in_order.to_dicts()
+    return Counts.from_dicts(batch.measured_qubits, found)
 
 
 def draw_shots(shots: Array, chances: Array, generator: np.random.Generator | None) -> Array:

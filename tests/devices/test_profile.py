@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from braket_evqkan.circuits.shape import Shape
-from braket_evqkan.devices.compiler import calibration_circuits, compile_shape
+from braket_evqkan.devices.compiler import compile_shape
 from braket_evqkan.devices.profile import Profile, ProgramSetLimits, find_profile
-from braket_evqkan.devices.simulator import probabilities
 from braket_evqkan.errors import InputError
 from tests.circuits.outcomes import real_profile
 
@@ -31,6 +32,31 @@ def test_built_in_limits_are_those_of_the_real_documents(shared_file, provider, 
     assert built_in.native_gates <= real.native_gates
     if built_in.chip:
         assert built_in.chip.edge_errors.keys() == real.chip.edge_errors.keys()
+
+
+@pytest.mark.parametrize("provider", ["ionq", "rigetti"])
+def test_built_in_chips_have_the_spread_of_the_real_ones(shared_file, provider):
+    real, built_in = real_profile(shared_file, provider).chip, find_profile(provider).chip
+    assert len(built_in.live_qubits) == len(real.live_qubits)
+    for name in ("gate_errors", "simultaneous_errors", "readout_errors", "edge_errors"):
+        ours, theirs = (list(getattr(chip, name).values()) for chip in (built_in, real))
+        quartiles = [25, 50, 75]
+        assert np.percentile(ours, quartiles) == pytest.approx(
+            np.percentile(theirs, quartiles), rel=0.2
+        )
+
+
+def test_an_emulators_name_may_end_in_a_day_which_its_calibration_does_not_show(tmp_path):
+    plain, path = find_profile("emulator:rigetti"), tmp_path / "a:b.json"
+    path.write_text(plain.document)
+    for name, day in [
+        ("emulator:rigetti:listed", ("listed", 0)),
+        ("emulator:Rigetti:Rough", ("rough", 0)),
+        (f"emulator:{path}:bad:12", ("bad", 12)),
+    ]:
+        profile = find_profile(name)
+        assert (profile.name, profile.day, profile.document) == (name, day, plain.document)
+        assert profile.chip.edge_errors == plain.chip.edge_errors
 
 
 def test_an_arn_gives_kind_region_and_provider_even_if_it_is_new():
@@ -58,6 +84,9 @@ def test_a_live_document_sets_the_limits():
         ("ibm", "no device 'ibm'. Use exact, local"),
         (None, "no device None"),
         ("emulator:iqm", "no file 'iqm' to emulate"),
+        ("emulator:rigetti:stormy", "may end in :rough or :bad"),
+        ("rigetti:rough", "no device 'rigetti:rough'"),
+        (SimpleNamespace(arn=f"{ARN}/ionq/Forte-1"), "by its ARN, as in device='arn:"),
         ("arn:aws:s3:::bucket", "not a Braket device ARN"),
         (f"{ARN}/ionq/Aria-1", "is retired"),
         ("arn:aws:braket:us-west-1::device/qpu/rigetti/Ankaa-3", "is retired"),
@@ -88,10 +117,6 @@ def test_a_file_that_is_no_capability_document_is_refused(tmp_path, text):
 
 def test_a_document_that_cannot_be_emulated_says_why():
     document = json.loads(find_profile("ionq").document)
-    del document["deviceParameters"]
-    profile = Profile.from_capabilities(document)
-    with pytest.raises(InputError, match="LocalEmulator cannot use the document"):
-        probabilities(calibration_circuits([0], profile), profile)
     document["paradigm"]["nativeGateSet"] = ["gpi", "gpi2", "ms"]
     with pytest.raises(InputError, match="cannot be emulated"):
         compile_shape(Shape(2, 1, "ry", "ZZ", "split"), Profile.from_capabilities(document))

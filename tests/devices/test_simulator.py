@@ -70,7 +70,10 @@ def test_the_counts_of_local_emulator_run_follow_our_probabilities():
 def test_calibration_circuits_show_the_profiles_readout_error():
     profile = find_profile("emulator:rigetti")
     found = probabilities(calibration_circuits([10], profile), profile)
-    np.testing.assert_allclose(found, [[0.955, 0.045], [0.045, 0.955]], atol=0.001)
+    error = profile.chip.readout_errors[10]
+    gates = 2 * profile.chip.gate_errors[10]
+    assert error < found[0, 1] < error + 1.5 * gates
+    assert error < found[1, 0] < error + 1.5 * gates
 
 
 def test_circuits_give_the_same_in_one_chunk_and_in_many(monkeypatch):
