@@ -34,6 +34,26 @@ NOT_GATE_BASED = ("quera", "xanadu", "d-wave")
 COMMON_GATES = ("h", "x", "rx", "ry", "rz", "cnot")
 _WITH_CZ = (*COMMON_GATES, "cz")
 
+# When a device runs tasks, in UTC.
+_IONQ_WINDOWS = (
+    *(
+        (day, "00:00:00", "23:59:59")
+        for day in ("Monday", "Tuesday", "Wednesday", "Friday", "Saturday", "Sunday")
+    ),
+    ("Thursday", "00:00:00", "10:59:59"),
+    ("Thursday", "17:00:00", "23:59:59"),
+)
+_RIGETTI_WINDOWS = (
+    ("Everyday", "00:00:00", "06:59:59"),
+    ("Everyday", "09:00:00", "19:00:00"),
+    ("Everyday", "21:00:00", "23:59:59"),
+)
+_GARNET_WINDOWS = (
+    ("Weekdays", "00:00:00", "01:29:59"),
+    ("Weekdays", "03:15:00", "15:29:59"),
+    ("Weekdays", "17:15:00", "23:59:59"),
+)
+
 # Errors of Cepheus's working parts, at these percentiles.
 _PERCENTILES = (0, 10, 25, 50, 75, 85, 90, 97, 100)
 _ONE_QUBIT = (0.00048, 0.00083, 0.0011, 0.0015, 0.0021, 0.0033, 0.0043, 0.0078, 0.046)
@@ -55,7 +75,9 @@ def builtin_document(arn: str) -> dict[str, Any]:
     if provider == "rigetti":
         return _rigetti()
     if provider == "iqm":
-        return _document(20 if device == "Garnet" else 54, (1, 20_000), _WITH_CZ, sets=True)
+        if device != "Garnet":
+            return _document(54, (1, 20_000), _WITH_CZ, sets=True)
+        return _document(20, (1, 20_000), _WITH_CZ, sets=True, windows=_GARNET_WINDOWS)
     if provider == "aqt":
         return _document(12, (1, 2_000), COMMON_GATES)
     return _document(34 if device == "sv1" else 17, (1, 50_000), _WITH_CZ)
@@ -66,7 +88,12 @@ def _header(name: str, version: str = "1") -> dict[str, Any]:
 
 
 def _document(
-    n_qubits: int, shots: tuple[int, int], gates: tuple[str, ...], *, sets: bool = False
+    n_qubits: int,
+    shots: tuple[int, int],
+    gates: tuple[str, ...],
+    *,
+    sets: bool = False,
+    windows: Sequence[tuple[str, str, str]] = (),
 ) -> dict[str, Any]:
     def action(name: str, **fields: Any) -> dict[str, Any]:
         return {name: {"version": ["1"], "actionType": name, **fields}}
@@ -78,7 +105,10 @@ def _document(
     return {
         "service": {
             **_header("device_service_properties"),
-            "executionWindows": [],
+            "executionWindows": [
+                {"executionDay": day, "windowStartHour": start, "windowEndHour": end}
+                for day, start, end in windows
+            ],
             "shotsRange": shots,
             "updatedAt": f"{CATALOG_DATE}T00:00:00+00:00",
         },
@@ -89,7 +119,8 @@ def _document(
 
 
 def _ionq() -> dict[str, Any]:
-    document = _header("ionq.ionq_device_capabilities") | _document(36, (100, 5_000), COMMON_GATES)
+    document = _header("ionq.ionq_device_capabilities")
+    document |= _document(36, (100, 5_000), COMMON_GATES, windows=_IONQ_WINDOWS)
     document["paradigm"] |= {
         "nativeGateSet": ["gpi", "gpi2", "zz"],
         "connectivity": {"fullyConnected": True, "connectivityGraph": {}},
@@ -150,7 +181,7 @@ def _rigetti() -> dict[str, Any]:
         return {"twoQubitGateFidelity": [{"gateName": "CZ", **found}]}
 
     document = _header("rigetti.rigetti_device_capabilities", "2")
-    document |= _document(len(sites), (10, 50_000), _WITH_CZ, sets=True)
+    document |= _document(len(sites), (10, 50_000), _WITH_CZ, sets=True, windows=_RIGETTI_WINDOWS)
     document["paradigm"] |= {
         "nativeGateSet": ["rx", "rz", "cz"],
         "connectivity": {

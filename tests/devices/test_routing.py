@@ -1,4 +1,3 @@
-import json
 from itertools import permutations
 
 import numpy as np
@@ -19,11 +18,12 @@ from tests.circuits.outcomes import (
     shapes,
     simulated_outcomes,
 )
+from tests.devices.chips import even_lattice
 
 
 def uneven_lattice(seed, dead_share):
     """The built-in lattice with random figures, and that share of its edges out of service."""
-    rng, document = np.random.default_rng(seed), json.loads(find_profile("rigetti").document)
+    rng, document = np.random.default_rng(seed), even_lattice()
     for qubit in document["standardized"]["oneQubitProperties"].values():
         gate, readout = qubit["oneQubitFidelity"]
         gate["fidelity"], readout["fidelity"] = rng.uniform(0.995, 1), rng.uniform(0.85, 1)
@@ -62,7 +62,7 @@ def test_deep_and_wide_circuits_stay_exact(n_qubits, n_layers, synthesis):
     [(2, 105, "compact"), (3, 52, "compact"), (6, 2, "compact"), (5, 1, "toffoli")],
 )
 def test_whatever_fits_the_chip_is_routed(n_qubits, n_layers, synthesis):
-    profile = find_profile("rigetti")
+    profile = Profile.from_capabilities(even_lattice())
     shape = Shape(n_qubits, n_layers, "ry", "Z" * n_qubits, synthesis)
     batch = compile_shape(shape, profile).example
     check_circuits(batch, 100, profile)

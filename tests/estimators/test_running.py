@@ -14,6 +14,7 @@ from braket_evqkan.estimators.runner import Runner
 from braket_evqkan.measurement.postselection import PostselectionError, postselect
 from braket_evqkan.paper.tasks import fitting_task
 from braket_evqkan.runs.options import RunOptions
+from tests.devices.chips import even_emulator
 
 X = pd.DataFrame(np.random.default_rng(0).random((120, 3)), columns=["a", "b", "c"])
 TARGETS = pd.DataFrame({"load": 500 + 80 * np.sin(3 * X.a) * X.b, "wear": X.c - X.a})
@@ -161,9 +162,11 @@ def test_notes_flag_doubtful_rows_and_set_the_models_own_error_beside_stderr(mod
     assert result.notes[-1].endswith("Held-out RMSE is 3.")
 
 
-def test_each_mitigation_lowers_the_error_of_a_deep_circuit(model):
+def test_each_mitigation_lowers_the_error_of_a_deep_circuit(model, tmp_path):
+    device = even_emulator(tmp_path)
+
     def error(**options):
-        run = model.run(X[:20], "emulator:rigetti", 10**6, synthesis="compact", seed=0, **options)
+        run = model.run(X[:20], device, 10**6, synthesis="compact", seed=0, **options)
         return np.abs(run.values - run.exact).mean()
 
     assert error() < 0.6 * error(readout_correction=False)

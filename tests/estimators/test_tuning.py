@@ -13,6 +13,7 @@ from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.training.device import trainer
 from braket_evqkan.training.device.checkpoint import read_checkpoint
+from tests.devices.chips import even_emulator
 
 X = np.random.default_rng(0).uniform(size=(400, 2))
 Y = np.sin(3 * X[:, 0]) + X[:, 1]
@@ -42,8 +43,8 @@ def model(fitted):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_fine_tuning_lowers_the_error_on_a_noisy_device(model, seed):
-    device = {"device": "emulator:rigetti", "readout_correction": False}
+def test_fine_tuning_lowers_the_error_on_a_noisy_device(model, seed, tmp_path):
+    device = {"device": even_emulator(tmp_path), "readout_correction": False}
 
     def error():
         return np.mean((model.run(X[TEST], **device, seed=9).values - Y[TEST]) ** 2)
@@ -54,7 +55,7 @@ def test_fine_tuning_lowers_the_error_on_a_noisy_device(model, seed):
     assert error() < 0.8 * before
     assert model.tuning_.after < model.tuning_.before
     assert model.held_out_ is None
-    assert "noise of emulator:rigetti" in model.notes_[-1]
+    assert f"noise of {device['device']}" in model.notes_[-1]
 
 
 @pytest.mark.parametrize(
