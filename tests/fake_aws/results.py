@@ -7,19 +7,16 @@ def header(name):
     return {"braketSchemaHeader": {"name": f"braket.{name}", "version": "1"}}
 
 
-def measurements(circuit, tally, per_shot):
-    qubits = sorted(circuit.measured)
+def measurements(circuit, bits, per_shot):
+    found = {"measuredQubits": sorted(circuit.measured)}
     if per_shot:
-        outcomes = np.repeat(np.arange(len(tally)), tally)
-        bits = outcomes[:, None] >> np.arange(len(qubits))[::-1] & 1
-        return {"measuredQubits": qubits, "measurements": bits.tolist()}
-    shares = tally / tally.sum()
-    return {
-        "measuredQubits": qubits,
-        "measurementProbabilities": {
-            f"{k:0{len(qubits)}b}": shares[k] for k in np.flatnonzero(tally)
-        },
+        return found | {"measurements": bits.astype(int).tolist()}
+    keys = (bits + np.uint8(ord("0"))).view(f"S{bits.shape[1]}")
+    shares = {
+        key.decode(): count / len(bits)
+        for key, count in zip(*np.unique(keys, return_counts=True), strict=True)
     }
+    return found | {"measurementProbabilities": shares}
 
 
 def failure(reason, retryable):

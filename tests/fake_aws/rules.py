@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from braket_evqkan.devices.catalog import builtin_document
+from tests.fake_aws.noise import ChipNoise
 
 IONQ = "arn:aws:braket:us-east-1::device/qpu/ionq/Forte-Enterprise-1"
 RIGETTI = "arn:aws:braket:us-west-1::device/qpu/rigetti/Cepheus-1-108Q"
@@ -42,6 +43,7 @@ class Device:
     max_gates: float = math.inf
     status: str = "ONLINE"
     readout_error: float = 0.0
+    noise: ChipNoise | None = None
     calibration: dict | None = None  # A capability document, for its qubits and edges.
 
     def __post_init__(self):
@@ -50,6 +52,10 @@ class Device:
     @property
     def is_qpu(self):
         return "/qpu/" in self.arn
+
+    def set_day(self, weather, seed=0):
+        """Give the chip faults that its document does not show: a name in `noise.WEATHERS`."""
+        self.noise = ChipNoise(self.calibration, weather, seed)
 
     def exists_in(self, region):
         return region == self.arn.split(":")[3] if self.is_qpu else region in SIMULATOR_REGIONS

@@ -15,7 +15,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 
 from tests.fake_aws import results
-from tests.fake_aws.circuits import parse
+from tests.fake_aws.circuits import parse, run
 from tests.fake_aws.rules import MAX_PAYLOAD, SET, AwsError, Device, require, standard_devices
 
 PAGE = 5
@@ -237,13 +237,13 @@ class FakeBraket:
             return
         shots, entries = task.shots // len(task.programs), []
         per_shot = shots <= self.per_shot_up_to and "/ionq/" not in task.device.arn
-        for number, program in enumerate(task.programs):
+        device, circuits = task.device, [parse(program["source"]) for program in task.programs]
+        readings = run(circuits, shots, device.noise, device.readout_error, self.generator)
+        for number, (program, bits) in enumerate(zip(task.programs, readings, strict=True)):
             if failure and number in failure.entries:
                 entries.append(results.failure(failure.reason, failure.retryable))
                 continue
-            circuit = parse(program["source"])
-            tally = circuit.sample(shots, task.device.readout_error, self.generator)
-            entries.append(results.measurements(circuit, tally, per_shot))
+            entries.append(results.measurements(circuits[number], bits, per_shot))
             self.shots_run[program["source"]] += shots
             task.successful_shots += shots
         if task.is_set:
