@@ -58,9 +58,9 @@ def run(args: argparse.Namespace) -> None:
     if args.test and Path(args.data).resolve() == Path(args.test).resolve():
         raise InputError("--test names the training table, so no row would be held out.")
     from braket_evqkan.estimators import holdout
+    from braket_evqkan.estimators.inputs import holds_classes, split_targets
     from braket_evqkan.tables import Schema
     from braket_evqkan.tables.names import find_columns
-    from braket_evqkan.tables.targets import holds_classes, split_targets
 
     table = read_rows(args.data, args)
     targets = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.target)))]

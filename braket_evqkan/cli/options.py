@@ -213,7 +213,7 @@ def tune_keywords(args: argparse.Namespace) -> dict[str, Any]:
 
 def read_examples(model: Any, path: str, args: argparse.Namespace) -> tuple[Any, Any]:
     """Read a table as `(X, y)`, where `y` is the columns that `model` predicts."""
-    from braket_evqkan.tables.targets import split_targets
+    from braket_evqkan.estimators.inputs import split_targets
 
     classify = model.task == "classification"
     classes = model.classes_ if classify else ()

@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read_data(model: Any, args: argparse.Namespace) -> dict[str, Any]:
-    from braket_evqkan.tables.targets import split_targets
+    from braket_evqkan.estimators.inputs import split_targets
 
     table, names = read_rows(args.data, args), args.target or model.target_names_
     data = {"X": table}

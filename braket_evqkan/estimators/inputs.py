@@ -1,17 +1,36 @@
-"""Checks on the `X` and `y` that users pass, in the words that scikit-learn expects."""
+"""The `X` and `y` that users give: a table's targets, and checks in scikit-learn's words."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date, time
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.errors import InputError
-from braket_evqkan.tables import name_rows
-from braket_evqkan.tables.cells import LARGEST, to_numbers
+from braket_evqkan.errors import InputError, option
+from braket_evqkan.tables import (
+    find_columns,
+    match_labels,
+    name_rows,
+    quote,
+    quote_some,
+    to_numbers,
+    unify_spellings,
+)
+from braket_evqkan.tables.cells import LARGEST, blank_codes, kind_of, suspect_codes
+
+log = logging.getLogger(__name__)
+
+MAX_NUMBERED_CLASSES = 10
+ROWS_A_CLASS = 5
+# Up to this many classes are believable even with one row each.
+FEW_CLASSES = 10
 
 
 @contextmanager
@@ -25,13 +44,29 @@ def as_input_errors() -> Iterator[None]:
 
 
 def as_table(X: Any) -> pd.DataFrame | Array:
-    """A DataFrame as it is, and anything else as a 2-D array of floats."""
+    """A DataFrame as it is, and anything else as a 2-D array: of floats, unless it holds text."""
     ready = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
     if ready or isinstance(X, pd.DataFrame):
         return X
+    if issparse(X):
+        raise InputError("X is a sparse matrix, and the model reads dense rows. Pass X.toarray().")
     with as_input_errors():
-        # The schema names the row and column of an infinity.
-        return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+        try:
+            # The schema names the row and column of an infinity.
+            return check_array(X, dtype=np.float64, ensure_all_finite=False, input_name="X")
+        except (TypeError, ValueError):
+            cells = np.array(X, dtype=object)
+            if not any(isinstance(cell, str | date | time) or cell is pd.NA for cell in cells.flat):
+                raise
+            return check_array(cells, dtype=None, ensure_all_finite=False, input_name="X")
+
+
+def as_real_values(real_values: Any) -> list[float]:
+    """The estimators' `real_values`, which may also be one number."""
+    try:
+        return np.ravel(np.array(real_values, dtype=float)).tolist()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{option('real_values')} takes numbers, not {real_values!r}.") from error
 
 
 def row_index(table: pd.DataFrame | Array) -> pd.Index:
@@ -42,6 +77,70 @@ def target_names(y: Any) -> list[str] | None:
     if isinstance(y, pd.DataFrame):
         return [str(name) for name in y.columns]
     return [str(y.name)] if isinstance(y, pd.Series) and y.name is not None else None
+
+
+def holds_classes(targets: pd.DataFrame) -> bool:
+    """Text does, and so does a lone target of a few whole numbers that recur."""
+    if targets.shape[1] > 1:
+        return False
+    column = targets.iloc[:, 0]
+    if kind_of(column) == "category":
+        return True
+    values = _amounts(column).dropna()
+    most = min(MAX_NUMBERED_CLASSES, len(values) / ROWS_A_CLASS)
+    return bool(2 <= values.nunique() <= most and (values % 1 == 0).all())
+
+
+def split_targets(
+    table: pd.DataFrame, names: Sequence[str], *, classify: bool, classes: Sequence[object] = ()
+) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
+    """Features and targets, without the rows that lack a target, which are named in a warning.
+
+    Labels are respelled as the known `classes` that they match.
+    """
+    targets = table.iloc[:, find_columns(table.columns, names)]
+    features = table.drop(columns=targets.columns)
+    if classify and len(names) > 1:
+        raise InputError(f"A classifier has one target, not {quote_some(names)}. Fit one for each.")
+    columns = [blank_codes(c, table.attrs.get("missing", ())) for _, c in targets.items()]
+    read = [_labels(column, classes) if classify else _amounts(column) for column in columns]
+    y = pd.concat(read, axis=1)
+    missing = y.isna().any(axis=1).to_numpy()
+    if missing.all():
+        raise InputError(f"No row has a value for {quote_some(names)}. Check the target's name.")
+    if missing.any():
+        log.warning("Left out %s: the target is missing there.", name_rows(y.index, missing))
+        features, y = features[~missing], y[~missing]
+    return features, y.iloc[:, 0].infer_objects() if len(names) == 1 else y
+
+
+def _amounts(column: pd.Series) -> pd.Series:
+    if kind_of(column) == "date":
+        raise InputError(
+            f"The target {quote(column.name)} holds dates. Predict a number, such as days elapsed."
+        )
+    return pd.Series(to_numbers(column), column.index, name=column.name)
+
+
+def _labels(column: pd.Series, classes: Sequence[object]) -> pd.Series:
+    labels, notes = unify_spellings(column)
+    for note in notes:
+        log.info(note)
+    texts = labels.dropna().unique()
+    if len(classes):
+        found = match_labels(texts, classes)
+        meant = [classes[i] if i >= 0 else text for text, i in zip(texts, found, strict=True)]
+    elif kind_of(column) == "number" and all(map(_is_whole, texts)):
+        meant = [int(text) for text in texts]
+    else:
+        return labels
+    # Not `map`, which would turn whole numbers into floats beside a missing label.
+    spread = np.array([*meant, None], dtype=object)[pd.Index(texts).get_indexer(labels)]
+    return pd.Series(spread, column.index, object, column.name)
+
+
+def _is_whole(text: str) -> bool:
+    return text.removeprefix("-").isdecimal() and len(text) < 16
 
 
 def as_targets(y: Any, index: pd.Index) -> Array:
@@ -68,9 +167,44 @@ def as_labels(y: Any, index: pd.Index) -> Array:
     return labels
 
 
+def refuse_codes(y: Any, real_values: Sequence[float] = ()) -> None:
+    """Stop at a target that may hold a code for a missing value, such as -999.
+
+    `y` is as the user gave it, and has passed `as_targets` or `as_labels`.
+    """
+    table = pd.DataFrame(y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y))
+    for name, (_, column) in zip(target_names(y) or repeat(None), table.items(), strict=False):
+        if kind_of(column) != "number":
+            continue
+        values = to_numbers(column)
+        if codes := sorted(suspect_codes(values, as_real_values(real_values))):
+            shown = [code if code % 1 or abs(code) > 1e15 else int(code) for code in codes]
+            raise InputError(
+                f"The target{f' {quote(name)}' if name else ''} is "
+                f"{' or '.join(map(str, shown))} in "
+                f"{name_rows(table.index, np.isin(values, codes))}, far from its other values. "
+                "If that stands for a missing value, those rows must be left out: read the table "
+                f"with {option('missing', shown)}. If it is a measurement, give "
+                f"{option('real_values', shown)}."
+            )
+
+
+def refuse_distinct_labels(labels: Array) -> None:
+    """Stop before training a classifier with a class for nearly every row."""
+    if len(classes := pd.unique(labels)) > max(FEW_CLASSES, len(labels) / 2):
+        raise InputError(
+            f"The target has {len(classes):,} different labels in {len(labels):,} rows "
+            f"({quote_some(classes[:3].tolist())}, ...), so nearly every row would be a class of "
+            "its own. If they are amounts, write them as plain numbers and fit a regression. If "
+            "they are names or free text, choose another target."
+        )
+
+
 def _given(y: Any) -> Any:
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
+    if issparse(y):
+        raise InputError("y is a sparse matrix. Pass y.toarray().")
     return y
 
 

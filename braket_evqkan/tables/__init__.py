@@ -4,7 +4,6 @@ from braket_evqkan.tables.cells import from_days, match_labels, to_numbers, unif
 from braket_evqkan.tables.names import find_columns, name_rows, quote, quote_some
 from braket_evqkan.tables.reading import read_table
 from braket_evqkan.tables.schema import Column, Encoded, Schema
-from braket_evqkan.tables.targets import holds_classes, split_targets
 from braket_evqkan.tables.writing import check_table_output, write_table
 
 __all__ = [
@@ -14,13 +13,11 @@ __all__ = [
     "check_table_output",
     "find_columns",
     "from_days",
-    "holds_classes",
     "match_labels",
     "name_rows",
     "quote",
     "quote_some",
     "read_table",
-    "split_targets",
     "to_numbers",
     "unify_spellings",
     "write_table",

@@ -1,4 +1,4 @@
-"""A column as its distinct values, so that each spelling is examined only once."""
+"""What cells mean: missing values, numbers, dates and labels, as people write them."""
 
 import math
 import re
@@ -6,8 +6,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time
 from decimal import Decimal
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -15,18 +16,19 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.errors import InputError
-from braket_evqkan.tables.names import join_some, name_cell, quote
+from braket_evqkan.errors import InputError, option
+from braket_evqkan.tables.names import find_columns, join_some, name_cell, quote, which
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "NaT", "?")
 # Among numbers or dates these mean the same; among words they are categories (Na is sodium).
 PLACEHOLDERS = ("na", "n/a", "n.a.", "nan", "null", "none", "-", "--", "–", "—", ".")
 SAMPLE_CELLS = 1000
+_NINES = re.compile(r"-9|-9\.9+|-?9+[6-9](?:\.9+)?|-?(?:777+|888+)")
 
 
 @dataclass(frozen=True)
 class Cells:
-    """`values[codes[row]]` is a row's cell, with text tidied. A missing cell has code -1."""
+    """A column as its distinct values: `values[codes[row]]` is a cell, and -1 a missing one."""
 
     column: pd.Series
     codes: Array
@@ -57,9 +59,9 @@ class Cells:
     def counts(self) -> Array:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
 
-    def share(self, test: Callable[[Any], object]) -> float:
-        """The share of the filled cells that pass `test`."""
-        passed = [bool(test(value)) for value in self.values]
+    def share(self, test: Callable[[str], object]) -> float:
+        """The share of the filled cells whose text passes `test`."""
+        passed = [bool(test(as_text(value))) for value in self.values]
         return float(np.average(passed, weights=self.counts)) if passed else 0.0
 
     def spread(self, by_value: Array | Sequence[Any], missing: Any) -> Array:
@@ -83,10 +85,6 @@ def is_missing(value: object, *, words: bool = False) -> bool:
 
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
-DECIMAL_ADVICE = "Say which with --decimal point or --decimal comma (decimal= in read_table)."
-TEXT_ADVICE = (
-    "If the column holds categories, say so with --text COLUMN (in Python, the dtype 'category')."
-)
 # Past this, sums of squares overflow. Such a value is a marker for "no reading", not a reading.
 LARGEST = 1e150
 
@@ -99,7 +97,29 @@ _UNSIGNED = {
     for mark, group in (".,", ",.")
 }
 _NEGATIVE = re.compile(r"-(.+)|(.+)-|\((.+)\)")
+_CURRENCIES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč|Rs\.?"
+_SIGN = rf"%|[A-Z]{{0,3}}[$¢-¥₠-₿]|{_CURRENCIES}"
+_UNIT = re.compile(rf"(?:^|(?<=^[-−+(]))({_SIGN}) ?| ?({_SIGN})(?=\)?$)")
+_CLOCK = re.compile(r"(\d{1,3})[:.]([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))?(?: ?([aApP])\.?[mM]\.?)?")
+# 4.30 is a number, and 4:30.25 has minutes first.
+_NO_CLOCK = re.compile(r"\d+(?::\d+)?\.\d+")
+_FRACTION = re.compile(r"^\W*\d+[.,]\d")
+# It has a digit, and is no measurement such as <5 or 12 mm.
+_SERIAL = re.compile(r"(?![<>~≤≥]|\d+(?: |[a-zµ°])\D*$).*\d")
 _WITH_UNIT = re.compile(r"[-+−<>~]?[$€£¥₹]? ?[-−]?\d[\d.,' ]{0,30}(?:[^\d\s.,'][^\d]{0,11}[23]?)?")
+
+
+def _clock(value: object) -> re.Match[str] | None:
+    return None if _NO_CLOCK.fullmatch(str(value)) else _CLOCK.fullmatch(str(value))
+
+
+def _refuse(cells: Cells, wrong: Array, problem: str) -> None:
+    if wrong.any():
+        raise InputError(
+            f"{cells.first(wrong)} {problem}. If it stands for a missing value, read the table "
+            f"with {option('missing', str(cells.values[wrong.argmax()])[:60])}; if the column "
+            f"holds categories, with {option('text', str(cells.column.name))}."
+        )
 
 
 def read_number(value: object, mark: str) -> float:
@@ -107,12 +127,17 @@ def read_number(value: object, mark: str) -> float:
 
     >>> read_number("1.234,5", ","), read_number("(12)", "."), read_number("1,5", ".")
     (1234.5, -12.0, nan)
+    >>> read_number("US$1,969.00", "."), read_number("12,5 %", ","), read_number("4:30 PM", ".")
+    (1969.0, 0.125, 16.5)
     """
+    if isinstance(value, str | time) and (clock := _clock(value)):
+        hours = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
+        return hours + int(clock[2]) / 60 + float(clock[3] or 0) / 3600
     if not isinstance(value, str):
         return float(value) if isinstance(value, Real | Decimal) else math.nan
     # Only full-width forms are folded: folding superscripts would turn 10² into 102.
     text = re.sub("[！-～]", lambda wide: unicodedata.normalize("NFKC", wide[0]), value)
-    text = text.replace("−", "-").replace("–", "-")
+    percent, text = "%" in text, _UNIT.sub("", text.replace("−", "-").replace("–", "-"), count=1)
     negative = _NEGATIVE.fullmatch(text)
     text = "".join(negative.groups("")) if negative else text.removeprefix("+")
     sign = -1 if negative else 1
@@ -121,24 +146,51 @@ def read_number(value: object, mark: str) -> float:
     if not (match := _UNSIGNED[mark].fullmatch(text)):
         return math.nan
     whole, fraction, exponent = match.groups("")
-    return sign * float("".join(filter(str.isdigit, whole)) + f".{fraction}{exponent}")
+    size = float("".join(filter(str.isdigit, whole)) + f".{fraction}{exponent}")
+    return sign * size / (100 if percent else 1)
 
 
 def is_number(value: object) -> bool:
-    return not isinstance(value, bool) and any(
-        not math.isnan(read_number(value, mark)) for mark in ".,"
-    )
+    return not (isinstance(value, bool) or all(math.isnan(read_number(value, m)) for m in ".,"))
 
 
-def holds_numbers(sample: Cells) -> bool:
-    """Whether a column is meant as numbers, even if some or all of its cells need correcting."""
-    return sample.share(is_number) >= 0.5 or (
-        (
-            len(sample.values) > 12
-            or sample.share(lambda cell: re.search(r"\d[.,]\d", str(cell))) > 0
-        )
-        and sample.share(lambda cell: _WITH_UNIT.fullmatch(str(cell))) >= 0.5
-    )
+def unit_of(value: object) -> str:
+    """The sign of a currency or a percentage, the form of a time, or "" for a bare number."""
+    if clock := _clock(value):
+        return "h:mm:ss" if clock[3] else "h:mm"
+    return "".join(sign.groups("")) if (sign := _UNIT.search(str(value))) else ""
+
+
+def describe_unit(column: pd.Series) -> list[str]:
+    units = map(unit_of, Cells.sample(column).values if column.dtype.kind == "O" else ())
+    unit = next(filter(None, units), "")
+    meaning = {"%": "percentages, read as fractions", "h": "times, read as hours"}.get(unit[:1])
+    return [f"Column {quote(column.name)} holds {meaning or f'amounts in {unit}'}."] if unit else []
+
+
+def kind_of(column: pd.Series) -> str:
+    """A column is what at least half of its cells are; the others are then mistakes."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b":
+        return "category"
+    if column.dtype.kind != "O":
+        return "date" if column.dtype.kind == "M" else "number"
+    sample = Cells.sample(column)
+    if sample.share(is_date) >= 0.5 and sample.share(_ONLY_A_TIME.fullmatch) <= 0.1:
+        return "date"
+    if sample.share(is_number) >= 0.5:
+        return "category" if mixes_digits_and_words(sample) else "number"
+    graded = len(sample.values) > 12 or sample.share(_FRACTION.search) > 0
+    return "number" if graded and sample.share(_WITH_UNIT.fullmatch) >= 0.5 else "category"
+
+
+def mixes_digits_and_words(sample: Cells) -> bool:
+    """Whether digits stand beside too many cells such as `PC 17599` or `3+` to be mistyped."""
+    words = {str(cell) for cell in sample.values if not is_number(cell)}
+    if not words or not sample.share(str.isdigit) or sample.share(_FRACTION.search):
+        return False
+    share, serials = sample.share(words.__contains__), len(list(filter(_SERIAL.match, words)))
+    often = share >= 0.1 and share * sample.counts.sum() > 2.5
+    return serials >= 10 or (often and (serials >= 3 or len(sample.values) <= 12))
 
 
 def to_numbers(column: pd.Series) -> Array:
@@ -160,36 +212,33 @@ def to_numbers(column: pd.Series) -> Array:
 
 def _read_all(cells: Cells) -> Array:
     point, comma = (np.array([read_number(cell, mark) for cell in cells.values]) for mark in ".,")
-    if (wrong := np.isnan(point) & np.isnan(comma)).any():
-        raise InputError(
-            f"{cells.first(wrong)} is not a number. Correct it, with no unit or remark in the "
-            f"cell, or leave the cell empty. {TEXT_ADVICE}"
-        )
     failures = {"point": np.isnan(point), "comma": np.isnan(comma)}
+    _refuse(cells, failures["point"] & failures["comma"], "is not a number. Write only the number")
+    units = np.array([unit_of(cell) for cell in cells.values], dtype=str)
+    unit = next(filter(None, units), "")
+    # Money may leave its sign out, but a bare 5 beside 5% or 5:30 could mean either.
+    bare = (units == "") & ((point == 0) | (unit[:1] not in "%h"))
+    _refuse(cells, (units != unit) & ~bare, f"stands among values in {unit}. Write them all alike")
     # `read_table` records what the user, or the rest of the file, says of the decimal mark.
-    decimal = cells.column.attrs.get("decimal")
-    if not decimal:
+    if not (decimal := cells.column.attrs.get("decimal")):
         either = not (failures["point"].any() or failures["comma"].any())
-        if either and (doubtful := np.abs(point) > np.abs(comma)).any():
-            raise InputError(
-                f"{cells.first(doubtful)} may have a decimal comma or a thousands comma. "
-                + DECIMAL_ADVICE
-            )
+        grouped = unit in ("$", "US$", "£", "¥", "₹")  # These never take a decimal comma.
+        if either and not grouped and (doubtful := np.abs(point) > np.abs(comma)).any():
+            doubt = f"{cells.first(doubtful)} may have a decimal comma or a thousands comma"
+            raise InputError(f"{doubt}. {which('decimal', 'point', 'comma')}")
         decimal = min(failures, key=lambda name: cells.counts[failures[name]].sum())
-    if failures[decimal].any():
-        raise InputError(
-            f"{cells.first(failures[decimal])} is not a number where others have a decimal "
-            f"{decimal}. Write them all in one way, or check --decimal."
-        )
+    problem = f"is not a number where others have a decimal {decimal}"
+    _refuse(cells, failures[decimal], f"{problem}. Write them alike, or check {option('decimal')}")
     return point if decimal == "point" else comma
 
 
-DATE_ORDERS = ("day-first", "month-first")
 MILLISECONDS_A_DAY = 86_400_000
 
-_TIME = r"((?:T|,? )\d{1,2}:\d\d.*)?"
+_TIME = r"((?:T|,? )\d{1,2}(?::\d\d.*|\.\d\d\.\d\d))?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _YEAR_LAST = re.compile(rf"(?!\d\.\d+\.\d\d$)(\d\d?)[-/.](\d\d?)[-/.](\d{{4}}|\d\d){_TIME}")
+_ONLY_A_TIME = re.compile(r"00\..*|\d+\.(?:(?:00|3[2-9]|[45]\d)\.\d\d|(?:1[3-9]|[23]\d)\.00)")
+_DOTTED = re.compile(r"( \d+)\.(\d\d)\.(?=\d\d$)")
 _UNAMBIGUOUS = re.compile(
     rf"(?:[12]\d{{3}}[-/.]\d\d?[-/.]\d\d?|[12]\d{{3}}-(?:0[1-9]|1[0-2])"
     rf"|\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?|{_MONTH} (?:\d\d?,? )?\d{{4}}){_TIME}",
@@ -209,11 +258,7 @@ def to_days(column: pd.Series) -> Array:
         return _days(column)
     cells = Cells.of(column)
     days = _days(pd.Series(_year_first(cells), dtype=object))
-    if np.isnan(days).any():
-        raise InputError(
-            f"{cells.first(np.isnan(days))} is not a date, or not in the order of the others. "
-            f"Write it like 2024-01-31, or leave the cell empty. {TEXT_ADVICE}"
-        )
+    _refuse(cells, np.isnan(days), "is not a date, or not in the others' order. Write 2024-01-31")
     return cells.spread(days, np.nan)
 
 
@@ -228,17 +273,15 @@ def _days(column: pd.Series) -> Array:
 
 def _year_first(cells: Cells) -> list[str | None]:
     """Respell 31/01/2024 and 1/31/24, so that pandas has nothing to guess."""
-    texts = [str(value) if is_date(value) else None for value in cells.values]
+    texts = [_DOTTED.sub(r"\1:\2:", str(v)) if is_date(v) else None for v in cells.values]
     matches = [_YEAR_LAST.fullmatch(text or "") for text in texts]
     if not any(matches):
         return texts
     first, second = np.array([(int(m[1]), int(m[2])) if m else (0, 0) for m in matches]).T
     order = cells.column.attrs.get("dates")
     if not order and max(first.max(), second.max()) <= 12 and (first != second).any():
-        raise InputError(
-            f"{cells.first(first != second)} may have the day or the month first. Say which with "
-            "--dates day-first or --dates month-first (dates= in read_table)."
-        )
+        doubt = f"{cells.first(first != second)} may have the day or the month first"
+        raise InputError(f"{doubt}. {which('dates', 'day-first', 'month-first')}")
     day_first = order == "day-first" if order else (first > 12).sum() >= (second > 12).sum()
     day, month = (1, 2) if day_first else (2, 1)
     for position, match in enumerate(matches):
@@ -247,6 +290,62 @@ def _year_first(cells: Cells) -> list[str | None]:
             respelled = f"{century}{match[3]}-{match[month]:0>2}-{match[day]:0>2}{match[4] or ''}"
             texts[position] = respelled if int(match[month]) <= 12 else None
     return texts
+
+
+def spell_codes(missing: Sequence[object], names: list[Any], lenient: bool) -> tuple[str, ...]:
+    """Codes for a missing value as "CODE", or as "COLUMN=CODE" with the table's own spelling."""
+    parts = [as_text(code).rpartition("=") for code in missing]
+    own = [f"{names[i]}={v}" for c, _, v in parts if c for i in find_columns(names, [c], lenient)]
+    return (*(code for column, _, code in parts if not column), *own)
+
+
+def blank_codes(column: pd.Series, missing: Sequence[str]) -> pd.Series:
+    """Empty the cells that hold one of the codes. -200 is also -200,0."""
+    parts = [code.rpartition("=") for code in missing]
+    codes = [code for name, _, code in parts if name in ("", str(column.name))]
+    if not codes or column.dtype.kind in "bmM":
+        return column
+
+    def coded(values: Any) -> Array:  # As close as a 32-bit float comes.
+        numbers = [read_number(code, "." if "." in code else ",") for code in codes]
+        return np.isclose(np.reshape(values, (-1, 1)), numbers, 6e-8, 0).any(axis=1)
+
+    if column.dtype.kind != "O":
+        return column.mask(coded(column.to_numpy(dtype=float, na_value=np.nan)))
+    cells = Cells.of(column, words=True)
+    point, comma = (coded([read_number(cell, mark) for cell in cells.values]) for mark in ".,")
+    spelled = np.array([cell in codes for cell in cells.values], dtype=bool)
+    return column.mask(cells.spread(point | comma | spelled, False))
+
+
+def suspect_codes(values: Array, real_values: Sequence[float]) -> dict[float, bool]:
+    """Recurring values far from the rest of a column, and whether each is surely a code.
+
+    Zero is never suspect, nor is a cap, which the other values run up to.
+    """
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    suspects: dict[float, bool] = {}
+    for side, size in product((1, -1), (1, 2, 3)):
+        (outer, rest), (times, others) = (np.split(a[::side], [size]) for a in (distinct, counts))
+        if len(rest) < 2 or times.min() < 2 or not outer.all():
+            continue
+        # The gap is judged by the nearest values' spacing, and by their distance to the median.
+        gap, step = abs(outer[-1] - rest[0]), abs(rest[:4][-1] - rest[0])
+        reach = max(step, abs(rest[np.searchsorted(others.cumsum(), others.sum() / 2)] - rest[0]))
+        nines = all(_NINES.fullmatch(f"{v:.7g}") for v in outer) or abs(outer[-1]) > 1e30
+        whole, negative, varied = (outer % 1 == 0).all(), outer[-1] < 0, len(rest) >= 8
+        # The levels of a designed experiment recur too, but all about equally often.
+        frequent = varied and times.max() > 2 * np.median(others)
+        only_negative = negative and rest.min() >= 0 and np.mean(others == times[0]) < 0.5
+        sure = (
+            (nines and (gap > reach / 2 if negative else varied and gap > 2 * reach))
+            or (whole and varied and only_negative and gap > max(2 * step, reach / 10))
+            or (whole and frequent and negative and gap > 5 * reach)
+        )
+        apart = frequent and (whole or times.min() >= 5) and gap > 2 * reach
+        if sure or apart or (nines and gap > reach):
+            suspects = {float(v): bool(sure) for v in outer if v not in real_values} | suspects
+    return suspects
 
 
 def as_text(value: object) -> str:

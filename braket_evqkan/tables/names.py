@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.errors import InputError
+from braket_evqkan.errors import InputError, option
 
 LISTED = 8
 
@@ -31,6 +31,10 @@ def quote_some(values: Sequence[object]) -> str:
     return join_some(map(quote, values), len(values))
 
 
+def which(name: str, one: str, other: str) -> str:
+    return f"Say which with {option(name, one)} or {option(name, other)}."
+
+
 def name_rows(index: pd.Index, rows: Array | Sequence[int]) -> str:
     """Name `rows` (positions, or a mask) by their labels, which for a file are its line numbers.
 
@@ -48,8 +52,13 @@ def name_cell(column: pd.Series, position: int) -> str:
     return f"{row[0].upper()}{row[1:]}, column {quote(column.name)}: {quote(column.iloc[position])}"
 
 
-def find_columns(header: Iterable[object], wanted: Sequence[str]) -> list[int]:
-    """Positions of the `wanted` columns. Letter case, spaces and underscores need not match."""
+def find_columns(
+    header: Iterable[object], wanted: Sequence[str], lenient: bool = False
+) -> list[int]:
+    """Positions of the `wanted` columns, or if `lenient`, of those that the table has.
+
+    Letter case, spaces and underscores need not match.
+    """
     names = [str(name) for name in header]
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
@@ -59,16 +68,13 @@ def find_columns(header: Iterable[object], wanted: Sequence[str]) -> list[int]:
         if name not in claimed:
             loose.setdefault(_key(name), []).append(position)
     matches = [exact.get(name) or loose.pop(_key(name), []) for name in wanted]
+    if lenient:
+        return [position for found in matches for position in found]
     if absent := [name for name, found in zip(wanted, matches, strict=True) if not found]:
         close = get_close_matches(absent[0], [name for name in names if name not in claimed], 1)
-        raise InputError(
-            f"The table has no column {quote_some(absent)}. Its columns are {quote_some(names)}. "
-            + (
-                f"Is {quote(close[0])} meant?"
-                if close
-                else "Check the name, and the header's line and separator."
-            )
-        )
+        fault = f"The table has no column {quote_some(absent)}. Its columns are {quote_some(names)}"
+        fix = f"Is {quote(close[0])} meant?" if close else "Check the name, header and separator."
+        raise InputError(f"{fault}. {fix}")
     for name, found in zip(wanted, matches, strict=True):
         if len(found) > 1:
             raise InputError(f"{len(found)} columns are named {quote(name)}. Rename all but one.")
@@ -76,4 +82,4 @@ def find_columns(header: Iterable[object], wanted: Sequence[str]) -> list[int]:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
+    return re.sub(r"^#|[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()

@@ -1,29 +1,23 @@
 """What a model learned about a table's columns, and the encoding of rows by it."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, field_validator, model_validator
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.errors import InputError
-from braket_evqkan.tables.cells import (
-    LARGEST,
-    Cells,
-    from_days,
-    holds_numbers,
-    is_date,
-    match_labels,
-    to_days,
-    to_numbers,
-    unify_spellings,
-)
+from braket_evqkan.documents import Stored
+from braket_evqkan.errors import InputError, option
+from braket_evqkan.tables import cells
+from braket_evqkan.tables.cells import LARGEST, Cells, from_days, to_days, to_numbers
 from braket_evqkan.tables.names import find_columns, name_rows, quote, quote_some
 
-KINDS = ("number", "date", "category")
+MAX_COLUMNS = 10_000
 MAX_CATEGORIES = 32
 OTHER = "(other)"
 EMPTY = "(missing)"
@@ -40,18 +34,25 @@ _COUNTER_NAME = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Stored):
     """A column that the model reads. `fill` stands in for a missing cell.
 
     It is the training median of a number or a date, or the position of a category.
     """
 
     name: str
-    kind: str
-    fill: float
-    categories: tuple[str, ...] = ()
-    first_feature: int = 0
+    kind: Literal["number", "date", "category"]
+    fill: int | float = Field(ge=-LARGEST, le=LARGEST)
+    categories: tuple[str, ...] = Field((), max_length=MAX_CATEGORIES + 2)
+    first_feature: int = Field(0, exclude=True)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        count = len(self.categories)
+        sound = len(set(self.categories)) == count > 1 and self.fill in range(count)
+        if not sound if self.kind == "category" else count:
+            raise ValueError("its categories do not suit its kind and fill")
+        return self
 
     @property
     def features(self) -> slice:
@@ -81,13 +82,13 @@ class Column:
         return np.where(missing, self.fill, values)[:, None], missing, np.zeros_like(missing), notes
 
     def _encode_categories(self, column: pd.Series) -> tuple[Array, Array, Array, list[str]]:
-        cells, fill = Cells.of(column, words=True), int(self.fill)
-        found = np.array(match_labels(cells.values, self.categories), dtype=int)
+        words, fill = Cells.of(column, words=True), int(self.fill)
+        found = np.array(cells.match_labels(words.values, self.categories), dtype=int)
         other = self.categories.index(OTHER) if OTHER in self.categories else fill
-        positions = cells.spread(np.where(found < 0, other, found), fill)
-        missing = (cells.codes < 0) & (self.categories[fill] != EMPTY)
-        unseen = cells.spread(found < 0, False)
-        new = quote_some([cells.values[position] for position in np.flatnonzero(found < 0)])
+        positions = words.spread(np.where(found < 0, other, found), fill)
+        missing = (words.codes < 0) & (self.categories[fill] != EMPTY)
+        unseen = words.spread(found < 0, False)
+        new = quote_some([words.values[position] for position in np.flatnonzero(found < 0)])
         problem = f"has a {'rare or ' * (OTHER in self.categories)}new category ({new})"
         notes = self._report(column, missing, "is empty", quote(self.categories[fill]))
         notes += self._report(column, unseen, problem, quote(self.categories[other]))
@@ -101,55 +102,57 @@ class Column:
         ]
 
 
-def kind_of(column: pd.Series) -> str:
-    """A column is what at least half of its cells are; the others are then mistakes."""
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b":
-        return "category"
-    if column.dtype.kind != "O":
-        return "date" if column.dtype.kind == "M" else "number"
-    sample = Cells.sample(column)
-    if sample.share(is_date) >= 0.5:
-        return "date"
-    return "number" if holds_numbers(sample) else "category"
-
-
-def learn_column(column: pd.Series) -> tuple[Column | None, list[str]]:
+def _learn_column(column: pd.Series) -> tuple[Column | None, list[str]]:
     """Decide how to read `column`, or to leave it out, with a note on each decision."""
-    name, kind = str(column.name), kind_of(column)
+    name, kind = str(column.name), cells.kind_of(column)
     # Identifiers such as 1043 and 1043-b are text, not numbers with typos.
-    if kind == "number" and column.dtype.kind == "O" and _ID_NAME.search(name):
-        kind = "category"
-    if kind == "category":
+    named_id = kind == "number" and column.dtype.kind == "O" and _ID_NAME.search(name)
+    if kind == "category" or named_id:
         return _learn_categories(column)
     values = to_days(column) if kind == "date" else to_numbers(column)
-    values = values[~np.isnan(values)]
-    if not len(values):
+    if not len(values := values[~np.isnan(values)]):
         return _leave_out(name, "it is empty")
-    learned = Column(name, kind, float(np.median(values)))
+    learned = Column(name=name, kind=kind, fill=float(np.median(values)))
     if kind == "date":
         return learned, [f"Column {quote(name)} holds dates, which are read as a count of days."]
     if len(values) < ID_MIN_ROWS or (values != np.round(values)).any():
-        return learned, []
+        return learned, cells.describe_unit(column)
     distinct = len(pd.unique(values)) == len(values)
     running = distinct and np.ptp(values) < 2 * len(values)
     if (distinct and _ID_NAME.search(name)) or (running and _COUNTER_NAME.fullmatch(name)):
         return _leave_out(name, "its name and values are an identifier's (rename it to use it)")
     if running or _ID_NAME.search(name):
-        return learned, [
-            f"Column {quote(name)} is used as a number, but may be an identifier or a running "
-            "number. If it is, leave it out (--drop)."
-        ]
-    return learned, []
+        doubt = "may be an identifier or a running number. If it is, drop it"
+        return learned, [f"Column {quote(name)} is used as a number, but {doubt}."]
+    return learned, cells.describe_unit(column)
+
+
+def _find_codes(column: pd.Series, real_values: Sequence[float]) -> tuple[list[str], list[str]]:
+    """The column's undeclared codes for a missing value, and a note on each suspect."""
+    if cells.kind_of(column) != "number" or _ID_NAME.search(str(column.name)):
+        return [], []
+    codes, notes = [], []
+    for value, sure in cells.suspect_codes(to_numbers(column), real_values).items():
+        code = value if value % 1 or abs(value) > 1e15 else int(value)
+        codes += [f"{column.name}={code}"] if sure else []
+        real = f"read as missing. If it is a measurement, give {option('real_values', [code])}"
+        kept = f"kept. If it stands for a missing value, give {option('missing', [code])}"
+        found = f"Column {quote(column.name)} repeats {code}, far from its other values"
+        notes.append(f"{found}: it is {real if sure else kept}.")
+    return codes, notes
 
 
 def _learn_categories(column: pd.Series) -> tuple[Column | None, list[str]]:
     name = str(column.name)
-    labels, notes = unify_spellings(column)
+    labels, notes = cells.unify_spellings(column)
     counts = labels.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     if counts.empty:
         return _leave_out(name, "it is empty")
-    if counts.sum() >= ID_MIN_ROWS and len(counts) > 0.9 * counts.sum():
-        return _leave_out(name, "nearly every cell is different, as in an identifier or free text")
+    # Numbers such as tickets' are shared by a few rows, and are still identifiers.
+    shared = column.dtype.name != "category" and len(counts) > MAX_CATEGORIES
+    most = 0.5 if shared and cells.mixes_digits_and_words(Cells.sample(column)) else 0.9
+    if counts.sum() >= ID_MIN_ROWS and len(counts) > most * counts.sum():
+        return _leave_out(name, "most cells are different, as in an identifier or free text")
     categories = set(counts.index[:MAX_CATEGORIES])
     fill = counts.index[0]
     if len(counts) > MAX_CATEGORIES:
@@ -164,14 +167,11 @@ def _learn_categories(column: pd.Series) -> tuple[Column | None, list[str]]:
         return _leave_out(name, f"its only value is {quote(fill)}")
     ordered = tuple(sorted(categories))
     notes.append(f"Column {quote(name)} is read as categories: {quote_some(ordered)}.")
-    return Column(name, "category", ordered.index(fill), ordered), notes
+    return Column(name=name, kind="category", fill=ordered.index(fill), categories=ordered), notes
 
 
 def _leave_out(name: str, reason: str) -> tuple[None, list[str]]:
     return None, [f"Column {quote(name)} is left out: {reason}."]
-
-
-MAX_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -184,11 +184,11 @@ class Encoded:
     unseen: Array
 
 
-@dataclass(frozen=True)
-class Schema:
+class Schema(Stored):
     """`columns` are those in use, of the training table's `inputs`.
 
     A table is matched by column name if the training table was `named`, otherwise by position.
+    `missing` holds its codes for a missing value. `width` counts a headerless file's columns.
 
     >>> schema = Schema.learn(pd.DataFrame({"size": [1, None, 3], "kind": ["a", "b", "a"]}))
     >>> schema.feature_names
@@ -197,29 +197,50 @@ class Schema:
     array([[2., 1.]])
     """
 
-    inputs: tuple[str, ...]
+    inputs: tuple[str, ...] = Field(max_length=MAX_COLUMNS)
     named: bool
-    columns: tuple[Column, ...]
+    columns: tuple[Column, ...] = Field(min_length=1, max_length=MAX_COLUMNS)
     notes: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    width: int | None = None
+
+    @field_validator("columns")
+    @classmethod
+    def _number_features(cls, columns: tuple[Column, ...]) -> tuple[Column, ...]:
+        firsts = accumulate((c.features.stop - c.first_feature for c in columns), initial=0)
+        return tuple(c.model_copy(update={"first_feature": next(firsts)}) for c in columns)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        used = {column.name for column in self.columns}
+        in_order = [c.name for c in self.columns] == [name for name in self.inputs if name in used]
+        if not in_order or len(set(self.inputs)) < len(self.inputs):
+            raise ValueError("the columns are not among distinct inputs")
+        return self
 
     @classmethod
-    def learn(cls, X: Any) -> "Schema":
-        """Learn from a DataFrame, or from a 2-D array in which NaN marks a missing cell."""
+    def learn(cls, X: Any, real_values: Sequence[float] = ()) -> "Schema":
+        """Learn from a DataFrame or a 2-D array. No number in `real_values` is taken for a code."""
         table = _as_table(X)
         if not len(table) or not 0 < table.shape[1] <= MAX_COLUMNS:
             raise InputError(
                 f"The table has {len(table):,} rows and {table.shape[1]:,} feature columns. "
                 f"A model needs some rows, and from 1 to {MAX_COLUMNS:,} columns."
             )
-        named = _has_names(table)
+        named = list(table.columns) != list(range(table.shape[1]))
         inputs = tuple(str(name) if named else f"x{i}" for i, name in enumerate(table.columns))
         find_columns(inputs, inputs)  # Refuses a name that occurs twice.
-        learned = [learn_column(table.iloc[:, i].rename(name)) for i, name in enumerate(inputs)]
-        notes = tuple(note for _, column_notes in learned for note in column_notes)
-        columns = _number_features(column for column, _ in learned if column)
+        columns, notes, missing = [], [], list(table.attrs.get("missing") or ())
+        for name, (_, column) in zip(inputs, table.items(), strict=True):
+            codes, on_codes = _find_codes(column := column.rename(name), real_values)
+            learned, on_kind = _learn_column(cells.blank_codes(column, codes))
+            columns += [learned] if learned else []
+            notes += on_codes + on_kind
+            missing += codes
         if not columns:
             raise InputError(f"No column is left to learn from. {' '.join(notes[:8])}")
-        return cls(inputs, named, columns, notes)
+        found = {"columns": columns, "notes": notes, "missing": missing}
+        return cls(inputs=inputs, named=named, width=table.attrs.get("width"), **found)
 
     @property
     def feature_names(self) -> list[str]:
@@ -234,7 +255,7 @@ class Schema:
         kept = sorted(find_columns([c.name for c in self.columns], list(dict.fromkeys(names))))
         if not kept:
             raise InputError("Keep at least one column.")
-        return replace(self, columns=_number_features(self.columns[i] for i in kept))
+        return self.model_validate(dict(self) | {"columns": [self.columns[i] for i in kept]})
 
     def encode(self, X: Any) -> Encoded:
         """Encode every row. An array that needs no change is returned as it is, not copied."""
@@ -242,46 +263,39 @@ class Schema:
         filled, unseen = np.zeros((2, len(table)), dtype=bool)
         if self._is_encoded(X):
             return Encoded(X, [], filled, unseen)
-        values = np.empty((len(table), self.n_features))
-        notes = []
-        if self._by_position(table) and _has_names(table):
-            notes.append(
-                "The model was fitted without column names, so it reads "
-                f"{quote_some(table.columns)} in that order."
-            )
-        for column, position in zip(self.columns, self._locate(table), strict=True):
-            block, missing, new, said = column.encode(table.iloc[:, position].rename(column.name))
+        values, notes = np.empty((len(table), self.n_features)), []
+        labels = list(table.columns)
+        if not (self._by_name(X) or labels == list(range(len(labels))) or table.attrs.get("width")):
+            notes.append(f"By position, the model reads {quote_some(labels)} in that order.")
+        for column, (_, given) in zip(self.columns, self.select(X).items(), strict=True):
+            block, missing, new, said = column.encode(cells.blank_codes(given, self.missing))
             values[:, column.features] = block
             filled |= missing
             unseen |= new
             notes += said
-        return Encoded(values, notes, filled, unseen)
+        source = f"{table.attrs['source']}: " if "source" in table.attrs else ""
+        return Encoded(values, [source + note for note in notes], filled, unseen)
+
+    def select(self, X: Any) -> pd.DataFrame:
+        """The columns of `X` that the model reads, under the model's names for them."""
+        table, names = _as_table(X), [column.name for column in self.columns]
+        if not (by_name := self._by_name(X)) and table.shape[1] != len(self.inputs):
+            raise InputError(
+                f"X has {table.shape[1]} features, but the model is expecting {len(self.inputs)} "
+                f"features as input. Give only the training features, in their order, or name "
+                f"them {quote_some(names)}."
+            )
+        positions = find_columns(table.columns if by_name else self.inputs, names)
+        return table.iloc[:, positions].set_axis(names, axis=1)
 
     def to_json(self) -> dict[str, Any]:
-        columns = [
-            {"name": c.name, "kind": c.kind, "fill": c.fill, "categories": list(c.categories)}
-            for c in self.columns
-        ]
-        inputs, notes = list(self.inputs), list(self.notes)
-        return {"inputs": inputs, "named": self.named, "columns": columns, "notes": notes}
+        # Runs are resumed by a hash of this, so a schema of format 1 must give what it gave.
+        unused = {name for name in ("missing", "width") if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude=unused)
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Schema":
-        try:
-            inputs = _texts(document["inputs"], MAX_COLUMNS)
-            columns = _number_features(map(_column_from_json, document["columns"][:MAX_COLUMNS]))
-            names = [column.name for column in columns]
-            used = set(names)
-            if not names or names != [name for name in inputs if name in used]:
-                raise ValueError("the columns are not among the inputs")
-            if len(set(inputs)) < len(inputs) or not isinstance(document["named"], bool):
-                raise ValueError("the inputs are not distinct names")
-            return cls(inputs, document["named"], columns, _texts(document["notes"], 10**5))
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"The model's description of its columns is damaged ({error!r}). "
-                "Restore the model file from a copy, or fit again."
-            ) from error
+        return cls.parse(document, "The model's description of its columns")
 
     def _is_encoded(self, X: Any) -> bool:
         return (
@@ -289,24 +303,18 @@ class Schema:
             and X.dtype == np.float64
             and X.shape[1] == len(self.inputs) == len(self.columns)
             and all(column.kind == "number" for column in self.columns)
+            and not self.missing
             and bool(X.min(initial=0) >= -LARGEST and X.max(initial=0) <= LARGEST)
         )
 
-    def _by_position(self, table: pd.DataFrame) -> bool:
-        names = {column.name for column in self.columns}
-        return not (_has_names(table) and (self.named or names <= set(table.columns)))
-
-    def _locate(self, table: pd.DataFrame) -> list[int]:
-        names = [column.name for column in self.columns]
-        if not self._by_position(table):
-            return find_columns(table.columns, names)
-        if table.shape[1] != len(self.inputs):
-            raise InputError(
-                f"X has {table.shape[1]} features, but the model is expecting {len(self.inputs)} "
-                f"features as input. Give exactly the training columns in their order (--drop "
-                f"leaves others out), or name them {quote_some(names)}."
-            )
-        return find_columns(self.inputs, names)
+    def _by_name(self, X: Any) -> bool:
+        if not isinstance(X, pd.DataFrame):
+            return False
+        if any(isinstance(label, str | tuple) for label in X.columns):
+            return self.named or {column.name for column in self.columns} <= set(X.columns)
+        # Without a header, column 2 is the same column only in a file of the same width.
+        alike = X.attrs.get("width") == self.width or set(map(str, X.columns)) == set(self.inputs)
+        return alike and all(cells.is_number(column.name) for column in self.columns)
 
 
 def _as_table(X: Any) -> pd.DataFrame:
@@ -320,34 +328,3 @@ def _as_table(X: Any) -> pd.DataFrame:
         )
     table = pd.DataFrame(array, copy=False)
     return table.infer_objects() if array.dtype == object else table
-
-
-def _has_names(table: pd.DataFrame) -> bool:
-    return any(isinstance(name, str | tuple) for name in table.columns)
-
-
-def _number_features(columns: Iterable[Column]) -> tuple[Column, ...]:
-    numbered: list[Column] = []
-    for column in columns:
-        numbered.append(
-            replace(column, first_feature=numbered[-1].features.stop if numbered else 0)
-        )
-    return tuple(numbered)
-
-
-def _texts(items: Any, most: int) -> tuple[str, ...]:
-    if not isinstance(items, list) or len(items) > most or set(map(type, items)) - {str}:
-        raise ValueError(f"expected a list of at most {most:,} texts")
-    return tuple(items)
-
-
-def _column_from_json(entry: Mapping[str, Any]) -> Column:
-    kind, fill = entry["kind"], entry["fill"]
-    categories = _texts(entry["categories"], MAX_CATEGORIES + 2)
-    if kind == "category":
-        sound = len(set(categories)) == len(categories) > 1 and fill in range(len(categories))
-    else:
-        sound = kind in KINDS and not categories and abs(fill) <= LARGEST
-    if not sound:
-        raise ValueError(f"column {entry['name']} has an impossible kind, fill or category")
-    return Column(entry["name"], kind, fill, categories)

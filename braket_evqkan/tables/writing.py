@@ -9,7 +9,7 @@ import pandas as pd
 
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike, check_output, write_atomically
-from braket_evqkan.tables.cells import is_number
+from braket_evqkan.tables.cells import is_number, unit_of
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -47,5 +47,5 @@ def as_literal(cell: object) -> object:
     ["'=1+1", '-1', '-', "'-1+A1"]
     """
     text = cell.strip() if isinstance(cell, str) else ""
-    is_formula = len(text) > 1 and text.startswith(FORMULA_STARTS) and not is_number(text)
-    return f"'{cell}" if is_formula else cell
+    signed = len(text) > 1 and text.startswith(FORMULA_STARTS)
+    return f"'{cell}" if signed and (unit_of(text) or not is_number(text)) else cell

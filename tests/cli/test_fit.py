@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from braket_evqkan import EVQKANRegressor, load
 from braket_evqkan.estimators.holdout import split_rows
-from braket_evqkan.tables.targets import holds_classes
+from braket_evqkan.estimators.inputs import holds_classes
 from tests.tables.samples import evqkan, plants, saved
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from braket_evqkan.errors import InputError
-from braket_evqkan.tables import Schema, read_table, reading, workbook
+from braket_evqkan.tables import Schema, read_table, reading
 
 CLEAN = "size,mass,site,y\n1.5,3750,Évora,-2\n2.25,1200,Köln,4.5\n0.5,980,Évora,7\n"
 ROWS = [[1.5, 3750, "Évora", -2], [2.25, 1200, "Köln", 4.5], [0.5, 980, "Évora", 7]]
@@ -136,7 +136,7 @@ def test_headers_of_unusual_tables(read, content, names, rows):
 
 @pytest.mark.parametrize("content", ["1.5,2\n3,4\n", "1.5,u\n3,v\n", "1,,\n2,u,v\n3,u,v\n4,v,v\n"])
 def test_a_table_without_a_header_loses_no_row(read, content):
-    with pytest.raises(InputError, match=r"looks like data.*--header-line 0"):
+    with pytest.raises(InputError, match=r"looks like data.*header_line=0"):
         read(content)
     assert len(read(content, header_line=0)) == content.count("\n")
 
@@ -144,12 +144,12 @@ def test_a_table_without_a_header_loses_no_row(read, content):
 @pytest.mark.parametrize(
     ("cell", "message", "option", "meaning"),
     [
-        ("1,234", "--decimal", {"decimal": "comma"}, 1.234),
-        ("1,234", "--decimal", {"decimal": "point"}, 1234),
-        ("1.234", "--decimal", {"decimal": "comma"}, 1234),
-        ("1.234", "--decimal", {"decimal": "point"}, 1.234),
-        ("01/02/2024", "--dates", {"dates": "day-first"}, datetime(2024, 2, 1)),
-        ("01/02/2024", "--dates", {"dates": "month-first"}, datetime(2024, 1, 2)),
+        ("1,234", "decimal=", {"decimal": "comma"}, 1.234),
+        ("1,234", "decimal=", {"decimal": "point"}, 1234),
+        ("1.234", "decimal=", {"decimal": "comma"}, 1234),
+        ("1.234", "decimal=", {"decimal": "point"}, 1.234),
+        ("01/02/2024", "dates=", {"dates": "day-first"}, datetime(2024, 2, 1)),
+        ("01/02/2024", "dates=", {"dates": "month-first"}, datetime(2024, 1, 2)),
     ],
 )
 def test_an_ambiguous_value_needs_its_option(read, cell, message, option, meaning):
@@ -199,7 +199,7 @@ def test_a_sheet_can_be_named(read):
         (FORMS["Windows-1252"], {"encoding": "utf-8"}, "not utf-8 text"),
         (CLEAN, {"encoding": "klingon"}, "not a text encoding"),
         (CLEAN, {"separator": "::"}, "one character"),
-        (CLEAN, {"header_line": 9}, "no column names on line 9"),
+        (CLEAN, {"header_line": 9}, "header_line=9 names a line with no"),
         ("a," * 10_001 + "b\n", {}, "at most 10,000"),
     ],
     ids=lambda value: str(value)[:12],
@@ -210,7 +210,7 @@ def test_unusable_files_are_explained(read, content, options, message):
 
 
 def test_size_limits(read, monkeypatch):
-    monkeypatch.setattr(workbook, "MAX_CELLS", 10)
+    monkeypatch.setattr(reading, "MAX_CELLS", 10)
     with pytest.raises(InputError, match="more than 10 cells"):
         read(FORMS["workbook"])
     monkeypatch.setattr(reading, "MAX_FILE_BYTES", 10)
