@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
     note(
         "The kinds qpu and simulator are on AWS and cost money; a run there reads the device's "
         "current calibration. Errors are medians over working qubits and edges. "
-        "emulator:FILE emulates any capability document."
+        "emulator:FILE emulates any capability document. End an emulator's name with :rough or "
+        ":bad for a day on which the chip is worse than listed."
     )
 
 

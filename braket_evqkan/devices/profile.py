@@ -113,6 +113,16 @@ def find_profile(device: "str | Device") -> Profile:
     )
 
 
+def emulated_file(device: str) -> str:
+    """The file in an emulator's name, without the day; empty for any other device.
+
+    >>> emulated_file("emulator:cepheus.json:rough:7"), emulated_file("emulator:ionq:bad")
+    ('cepheus.json', '')
+    """
+    name = named["emulator"] if (named := _ON_A_DAY.fullmatch(device)) else device
+    return "" if name.lower() in DEVICE_NAMES else name.partition("emulator:")[2]
+
+
 def _own(device: object) -> Profile:
     from braket.devices import LocalSimulator
     from braket.emulation.emulator import Emulator
