@@ -1,30 +1,73 @@
 """Enhanced Variational Quantum Kolmogorov-Arnold Networks, from a table to Amazon Braket."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-# Loaded on first use, so that `evqkan --help` waits for no numerical library.
-_HOMES = {
-    "EVQKANClassifier": "estimators.classifier",
-    "EVQKANError": "errors",
-    "EVQKANRegressor": "estimators.regressor",
-    "analyse_record": "estimators.records",
-    "estimate_cost": "estimators.costing",
-    "load": "estimators.loading",
-    "postselect": "measurement.postselection",
-    "read_table": "tables",
-    "show_progress": "progress",
-}
-__all__ = list(_HOMES)
+if TYPE_CHECKING:
+    from braket_evqkan.cost.estimate import CostEstimate
+    from braket_evqkan.devices.executor import DeviceError
+    from braket_evqkan.errors import EVQKANError, InputError
+    from braket_evqkan.estimators.classifier import EVQKANClassifier
+    from braket_evqkan.estimators.costing import estimate_cost
+    from braket_evqkan.estimators.loading import load
+    from braket_evqkan.estimators.records import analyse_record
+    from braket_evqkan.estimators.regressor import EVQKANRegressor
+    from braket_evqkan.measurement.postselection import PostselectionError, postselect
+    from braket_evqkan.progress import show_progress
+    from braket_evqkan.runs.result import ClassificationResult, RunResult
+    from braket_evqkan.tables import read_table
+    from braket_evqkan.training.device.tuning import TuningReport
+else:
+    # Loaded on first use, so that `evqkan --help` waits for no numerical library.
+    _HOMES = {
+        "ClassificationResult": "runs.result",
+        "CostEstimate": "cost.estimate",
+        "DeviceError": "devices.executor",
+        "EVQKANClassifier": "estimators.classifier",
+        "EVQKANError": "errors",
+        "EVQKANRegressor": "estimators.regressor",
+        "InputError": "errors",
+        "PostselectionError": "measurement.postselection",
+        "RunResult": "runs.result",
+        "TuningReport": "training.device.tuning",
+        "analyse_record": "estimators.records",
+        "estimate_cost": "estimators.costing",
+        "load": "estimators.loading",
+        "postselect": "measurement.postselection",
+        "read_table": "tables",
+        "show_progress": "progress",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            home = import_module(f"{__name__}.{_HOMES[name]}")
+        except AttributeError as error:  # Python would report that `name` does not exist.
+            raise ImportError(f"{__name__}.{_HOMES[name]} failed to load: {error}") from error
+        return getattr(home, name)
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "ClassificationResult",
+    "CostEstimate",
+    "DeviceError",
+    "EVQKANClassifier",
+    "EVQKANError",
+    "EVQKANRegressor",
+    "InputError",
+    "PostselectionError",
+    "RunResult",
+    "TuningReport",
+    "analyse_record",
+    "estimate_cost",
+    "load",
+    "postselect",
+    "read_table",
+    "show_progress",
+]

@@ -2,12 +2,32 @@
 
 import json
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    GetPydanticSchema,
+    PlainSerializer,
+    ValidationError,
+)
 
+from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike, write_atomically
+
+
+def _stored_as(lists: object) -> GetPydanticSchema:
+    array = Annotated[lists, AfterValidator(np.array), PlainSerializer(np.ndarray.tolist)]  # type: ignore[valid-type]
+    return GetPydanticSchema(lambda _, handler: handler.generate_schema(array))
+
+
+# Arrays of finite numbers with one, two and three axes, which are nested lists in a file.
+Vector = Annotated[Array, _stored_as(list[float])]
+Matrix = Annotated[Array, _stored_as(list[list[float]])]
+Matrices = Annotated[Array, _stored_as(list[list[list[float]]])]
 
 
 class Stored(BaseModel):

@@ -17,6 +17,16 @@ class InputError(EVQKANError, ValueError):
     """An argument, a table or a file cannot be used as it is."""
 
 
+class MissingExtra(EVQKANError, ImportError):
+    """A feature needs a library that only one of the package's extras installs."""
+
+
+def missing_extra(feature: str, extra: str, error: ImportError) -> MissingExtra:
+    """The error to raise from `error`, which came of importing a library of `extra`."""
+    fix = f'In the checkout, run: pip install ".[{extra}]"'
+    return MissingExtra(f"{feature} needs the {extra} extra ({error}). {fix}", name=error.name)
+
+
 def _as_in_python(name: str, value: object) -> str:
     return name if value is ... else f"{name}={value!r}"
 

@@ -32,7 +32,7 @@ def random_table(generator: np.random.Generator, targets: int = 1) -> tuple[Arra
 
 
 def regressor(targets: int = 1, **settings: Any) -> Callable[[np.random.Generator], Any]:
-    model = EVQKANRegressor(**{"max_iter": 60} | settings)
+    model = EVQKANRegressor(max_iter=60).set_params(**settings)
     return lambda generator: model.fit(*random_table(generator, targets))
 
 

@@ -40,7 +40,7 @@ def fine_tuning(tasks: list[Any]) -> str:
     for name, device in DEVICES.items():
         found = []
         for seed, (model, task) in enumerate(zip(models, tasks, strict=True)):
-            tuned = copy.deepcopy(model).tune(*task[:2], shots=SHOTS, seed=seed, **device)
+            tuned = copy.deepcopy(model).tune(task[0], task[1], shots=SHOTS, seed=seed, **device)
             errors = [measured_error(each, task, seed, **device) for each in (model, tuned)]
             found.append([*errors, tuned.tuning_.kept])
         before, after, kept = np.transpose(found)
@@ -55,7 +55,7 @@ def from_scratch(tasks: list[Any]) -> str:
         if method == "exact fit":
             return measured_error(model.fit(*task[:2]), task, seed)
         if method in SCRATCH:
-            model.tune(*task[:2], shots=SHOTS, seed=seed, **SCRATCH[method])
+            model.tune(task[0], task[1], shots=SHOTS, seed=seed, **SCRATCH[method])
             return measured_error(model, task, seed)
         baseline = LinearRegression() if method == "linear" else DummyRegressor()
         return rmse(task[3], baseline.fit(*task[:2]).predict(task[2]))

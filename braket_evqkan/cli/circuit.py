@@ -5,29 +5,22 @@ These are the last round's circuits, with exact features between the layers. Not
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
 from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, read_rows, source_file
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.files import check_output, write_atomically
-from braket_evqkan.runs.options import SYNTHESES
+from braket_evqkan.runs.options import SYNTHESES, RunOptions
 
 if TYPE_CHECKING:
     from braket_evqkan.arrays import Array
-    from braket_evqkan.circuits.batch import CircuitBatch
+    from braket_evqkan.model.model import Model
+    from braket_evqkan.runs.plan import RowCircuit
 
 COMPARED_DEVICES = ("local", "emulator:ionq", "emulator:rigetti")
 MAX_DRAWN_GATES = 2_000
 _COUNTS = ("circuits", "qubits", "depth", "gates", "two_qubit_gates")
-
-
-class Entry(NamedTuple):
-    """One circuit, with a line that says how to read its results."""
-
-    circuit: "CircuitBatch"
-    caption: str
-    acceptance: float
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,11 +55,11 @@ def run(args: argparse.Namespace) -> None:
     from braket_evqkan.estimators.loading import load
 
     devices = [find_profile(device).name for device in args.device or COMPARED_DEVICES]
-    model = load(args.model)
+    model = load(args.model).model_
     x = _features(model, args)
     if not (args.table or args.json):
         shown = devices[0] if args.device else "exact"
-        entries = _entries(model, x, shown, args.synthesis or "auto", args.native)
+        entries = _circuits(model, x, shown, args.synthesis or "auto", args.native)
         if args.qasm:
             return _export(entries, args.qasm, [args.model, source_file(args.data)])
         _draw(entries)
@@ -75,39 +68,30 @@ def run(args: argparse.Namespace) -> None:
     return print_json(rows) if args.json else _tabulate(rows)
 
 
-def _features(model: Any, args: argparse.Namespace) -> "Array":
+def _features(model: "Model", args: argparse.Namespace) -> "Array":
     import numpy as np
 
     if args.data is None:
         if args.row is not None:
             raise InputError("--row picks a row of a table. Name the table after the model.")
-        return np.full((1, model.networks_[0].network.n_features), 0.5)
+        return np.full((1, model.networks[0].n_features), 0.5)
     table = read_rows(args.data, args)
     row = require_count("--row", 1 if args.row is None else args.row, 1, len(table))
     return model.prepare(table).values[row - 1 : row]
 
 
-def _entries(model: Any, x: "Array", device: str, synthesis: str, native: bool) -> list[Entry]:
-    from braket_evqkan.devices.compiler import compile_shape
-    from braket_evqkan.devices.profile import find_profile
-    from braket_evqkan.runs.options import RunOptions
-    from braket_evqkan.runs.planning import schedule_run
+def _circuits(
+    model: "Model", x: "Array", device: str, synthesis: str, native: bool
+) -> "list[RowCircuit]":
+    from braket_evqkan.cost.payment import Payment
+    from braket_evqkan.runs.plan import row_circuits
+    from braket_evqkan.runs.schedule import DeviceSetup
 
-    profile = find_profile(device)
-    schedule = schedule_run(model.networks_, 1, RunOptions(device, synthesis=synthesis), profile)
-    entries = []
-    for trained, rounds in zip(model.networks_, schedule.networks, strict=True):
-        network, params = trained.network, trained.params
-        acceptance = float(network.evaluate(params, x)[1][0])
-        for shape in (setting.shape for setting in rounds[-1]):
-            template = compile_shape(shape, profile, native=native)
-            batch = template.bind(network.start_angles(x), network.angles(params, x))
-            for stratum in range(shape.strata):
-                entries.append(Entry(batch[stratum], template.describe(stratum), acceptance))
-    return entries
+    options = RunOptions(device, synthesis=synthesis, native=native)
+    return row_circuits(model, x, DeviceSetup.resolve(options, Payment()))
 
 
-def _draw(entries: list[Entry]) -> None:
+def _draw(entries: "list[RowCircuit]") -> None:
     # Unlike Braket's default drawing, ASCII survives any console and any file.
     from braket.circuits.text_diagram_builders.ascii_circuit_diagram import AsciiCircuitDiagram
 
@@ -120,7 +104,7 @@ def _draw(entries: list[Entry]) -> None:
         print(AsciiCircuitDiagram.build_diagram(entry.circuit.to_braket()[0]), end="\n\n")
 
 
-def _export(entries: list[Entry], folder: str, inputs: list[str | None]) -> None:
+def _export(entries: "list[RowCircuit]", folder: str, inputs: list[str | None]) -> None:
     programs = [f"{entry.circuit.to_openqasm()[0]}\n// {entry.caption}\n" for entry in entries]
     if folder == "-":
         print("\n".join(programs), end="")
@@ -141,7 +125,9 @@ def _export(entries: list[Entry], folder: str, inputs: list[str | None]) -> None
     note(f"Wrote {len(paths)} OpenQASM file(s) to {folder}.")
 
 
-def _figures(model: Any, x: "Array", device: str, synthesis: str, native: bool) -> dict[str, Any]:
+def _figures(
+    model: "Model", x: "Array", device: str, synthesis: str, native: bool
+) -> dict[str, Any]:
     """Counts for the largest of a row's circuits, and the reason if the device would refuse it."""
     from braket_evqkan.devices.check import check_circuits
     from braket_evqkan.devices.placement import estimated_fidelity
@@ -151,7 +137,7 @@ def _figures(model: Any, x: "Array", device: str, synthesis: str, native: bool) 
     figures: dict[str, Any] = {"device": device, "synthesis": synthesis}
     figures |= dict.fromkeys([*_COUNTS, "acceptance", "fidelity", "refused"])
     try:
-        entries = _entries(model, x, device, synthesis, native)
+        entries = _circuits(model, x, device, synthesis, native)
         batch = max((entry.circuit for entry in entries), key=lambda circuit: circuit.n_gates)
         counts = (len(entries), len(batch.qubits), batch.depth, batch.n_gates)
         figures |= zip(_COUNTS, (*counts, batch.n_two_qubit_gates), strict=True)

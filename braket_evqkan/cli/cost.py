@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from braket_evqkan.cli.options import (
@@ -47,7 +48,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         sizes.add_argument(
             f"--{name}", dest=f"n_{name}", type=int, metavar="N", help=f"default: {default}"
         )
-    sizes.add_argument("--preset", choices=("default", "paper"))
+    sizes.add_argument("--preset", choices=("default", "paper"), help="the model's preset")
+    sizes.add_argument(
+        "--task",
+        choices=("regression", "classification"),
+        help="the model's task (default: regression)",
+    )
     sizes.add_argument(
         "--acceptance", type=float, metavar="A", help="assumed for --precision (default: 0.6)"
     )
@@ -62,9 +68,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from braket_evqkan.estimators.costing import SIZES, estimate_cost
+    from braket_evqkan.estimators.costing import ModelSizes, estimate_cost
 
-    names = (*SIZES, "paper_protocol", "job", "instance", "job_minutes")
+    sizes = (field.name for field in fields(ModelSizes))
+    names = (*sizes, "paper_protocol", "job", "instance", "job_minutes")
     keywords = {name: value for name in names if (value := getattr(args, name)) is not None}
     keywords |= measurement_keywords(args) | optimizer_keywords(args) | payment_keywords(args)
     keywords |= _model_and_rows(args)

@@ -26,7 +26,7 @@ COMMANDS = {
     "devices": "list the device profiles",
     "cost": "price a run before anything is spent",
     "spend": "total what paid runs have cost",
-    "runs": "list, cancel or analyse again the runs in the ledger",
+    "runs": "list, cancel, abandon or analyse again the runs in the ledger",
     "tune": "train or fine-tune a model from shots on a device",
     "job": "submit and manage Hybrid Jobs",
     "reproduce": "reproduce the paper's tables and figures",
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers = [logging.StreamHandler()]
     log.setLevel(logging.INFO)
     try:
-        with show_progress(), delivering(), options_spelled(as_flag):
+        with options_spelled(as_flag), show_progress(), delivering():
             return args.handler(args) or 0
     except BrokenPipeError:
         # The reader has gone, as after `| head`: Python's last flush must not fail again.

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from braket_evqkan.cli.table_options import read_rows
+from braket_evqkan.errors import InputError
 from braket_evqkan.runs.options import DEFAULT_SHOTS, SYNTHESES, RunOptions
 from braket_evqkan.training.device.options import OPTIMIZERS, UNSUPPORTED, TuneOptions
 
@@ -59,6 +60,13 @@ def add_measurement_options(parser: argparse.ArgumentParser) -> None:
         help="choose each row's shots for a standard error of E, in the target's units or as "
         "a class probability",
     )
+    group.add_argument(
+        "--copies",
+        type=_copies,
+        default="auto",
+        metavar="N",
+        help="run at most N circuits side by side on the chip (default: as many as fit)",
+    )
     group.add_argument("--synthesis", choices=SYNTHESES, default="auto", help="the circuits' form")
     group.add_argument("--seed", type=int, metavar="N", help="seed of the shots on a free device")
     group.add_argument("--sample", type=int, metavar="N", help="run a pilot on N of the rows")
@@ -88,6 +96,10 @@ def add_measurement_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="measure N extra rows with known outputs and recalibrate by them",
     )
+
+
+def _copies(text: str) -> int | str:
+    return text if text == "auto" else int(text)
 
 
 def noise_scales(text: str) -> tuple[int, ...]:
@@ -138,14 +150,15 @@ def add_payment_options(parser: argparse.ArgumentParser) -> None:
     which.add_argument(
         "--resume",
         metavar="RUN",
-        help="continue this run (by default, an unfinished run of the same work continues)",
+        help="continue this run, or get a finished one's results again for free",
     )
     which.add_argument(
         "--new-run",
         dest="resume",
         action="store_const",
         const=False,
-        help="pay for an independent run even if the same work is unfinished",
+        help="pay for new shots even if the same work has been run, or another run on the device "
+        "is unfinished",
     )
     group.add_argument(
         "--poll-timeout",
@@ -153,7 +166,11 @@ def add_payment_options(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="stop waiting, and leave tasks queued, after this long without a result",
     )
-    group.add_argument("--s3-folder", metavar="URI", help="where Braket stores the tasks' results")
+    group.add_argument(
+        "--s3-folder",
+        metavar="URI",
+        help="where Braket stores results: s3://amazon-braket-NAME/FOLDER",
+    )
 
 
 def payment_keywords(args: argparse.Namespace) -> dict[str, Any]:
@@ -208,7 +225,11 @@ def optimizer_keywords(args: argparse.Namespace) -> dict[str, Any]:
 
 def tune_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keywords for `model.tune`."""
-    return optimizer_keywords(args) | run_keywords(args)
+    keywords = optimizer_keywords(args) | run_keywords(args)
+    for name, advice in UNSUPPORTED.items():
+        if keywords.pop(name):
+            raise InputError(f"Training does not take {as_flag(name, ...)}. {advice}")
+    return keywords
 
 
 def read_examples(model: Any, path: str, args: argparse.Namespace) -> tuple[Any, Any]:

@@ -36,8 +36,8 @@ class Round:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Every round of a run. With `upper_bound`, results may make a later round smaller."""
+class Workload:
+    """The circuits and shots of a plan. With `upper_bound`, results may shrink a later round."""
 
     profile: Profile
     rounds: tuple[Round, ...]

@@ -6,7 +6,7 @@ from decimal import Decimal
 from math import ceil
 from typing import Any
 
-from braket_evqkan.cost.batching import Packing, Plan, TaskGroup
+from braket_evqkan.cost.batching import Packing, TaskGroup, Workload
 from braket_evqkan.cost.money import ZERO, dollars
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import (
@@ -121,7 +121,7 @@ def task_seconds(group: TaskGroup, profile: Profile) -> Decimal:
 
 
 def price_plan(
-    plan: Plan,
+    plan: Workload,
     payment: Payment | None = None,
     *,
     instance: str | None = None,
@@ -181,7 +181,7 @@ def price_plan(
     )
 
 
-def _notes(plan: Plan, payment: Payment) -> list[str]:
+def _notes(plan: Workload, payment: Payment) -> list[str]:
     notes = []
     if plan.profile.kind == "simulator":
         notes.append(

@@ -10,7 +10,7 @@ from typing import Any
 from braket.aws import AwsSession
 
 from braket_evqkan import __version__
-from braket_evqkan.cost.batching import Packing, Plan
+from braket_evqkan.cost.batching import Packing, Workload
 from braket_evqkan.cost.cap import Cap, missing_cap
 from braket_evqkan.cost.delivery import close_on_delivery
 from braket_evqkan.cost.dispatch import Bookkeeper, Dispatcher, Parts
@@ -41,7 +41,7 @@ class PaidRun:
     skips calls, sets it to what it was at that checkpoint.
     """
 
-    def __init__(self, plan: Plan, dispatcher: Dispatcher) -> None:
+    def __init__(self, plan: Workload, dispatcher: Dispatcher) -> None:
         self.plan, self.profile = plan, plan.profile
         self.estimate = dispatcher.cap.estimate
         self.log = dispatcher.run
@@ -77,7 +77,7 @@ class PaidRun:
 
 @contextmanager
 def open_paid_run(
-    device: str, payment: Payment, identity: str, make_plan: Callable[[Profile], Plan]
+    device: str, payment: Payment, identity: str, make_plan: Callable[[Profile], Workload]
 ) -> Iterator[PaidRun]:
     """Start or resume the work `identity`, which must always ask for the same circuits.
 
@@ -208,9 +208,9 @@ def begin(
     offline: Profile,
     payment: Payment,
     identity: str,
-    make_plan: Callable[[Profile], Plan],
+    make_plan: Callable[[Profile], Workload],
     closing: ExitStack,
-) -> tuple[Plan, Dispatcher]:
+) -> tuple[Workload, Dispatcher]:
     """Plan the run and admit it under the cap. `closing` holds it from then on."""
     ledger, arn = Ledger(payment.ledger), str(offline.arn)
     work = {"identity": identity, "device_arn": arn, "debias": payment.debias}

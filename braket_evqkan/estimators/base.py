@@ -1,47 +1,94 @@
-"""The settings and the `fit` that the regressor and the classifier share."""
+"""What the regressor and the classifier share: a scikit-learn face on a `Model`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from typing import Any, Self
+from dataclasses import asdict, replace
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.errors import InputError, require_count
-from braket_evqkan.estimators.fitted import Fitted
+from braket_evqkan.circuits.shape import Layout
+from braket_evqkan.cost.money import Amount
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.errors import InputError, option
 from braket_evqkan.estimators.inputs import as_table, row_index, target_names
-from braket_evqkan.model.input_maps import InputMaps
-from braket_evqkan.model.presets import output_ranges
-from braket_evqkan.network import Network
-from braket_evqkan.tables import Schema, name_rows
-from braket_evqkan.tables.names import quote_some
-from braket_evqkan.training.default_method import train, untuned_penalty
-from braket_evqkan.training.losses import loss_for
+from braket_evqkan.files import PathLike
+from braket_evqkan.model.file import ModelFile, fingerprint
+from braket_evqkan.model.model import HistoryEntry, Model, Prepared, Table
+from braket_evqkan.model.presets import PAPER_TRIALS, Hyperparameters
+from braket_evqkan.network import PauliSum, TrainedNetwork
+from braket_evqkan.runs.options import RunOptions, pick
+from braket_evqkan.runs.plan import PredictionPlan, row_circuits
+from braket_evqkan.runs.predict import predict
+from braket_evqkan.runs.result import RunResult
+from braket_evqkan.runs.schedule import DeviceSetup
+from braket_evqkan.tables import Schema
+from braket_evqkan.training import editing
+from braket_evqkan.training.device.options import TuneOptions
+from braket_evqkan.training.device.plan import TrainingPlan
+from braket_evqkan.training.device.tuning import TuningReport, tune
+from braket_evqkan.training.fitting import Examples, Seed, fit_model, untrained_model
 from braket_evqkan.training.objective import Objective
-from braket_evqkan.training.outcome import Outcome
-from braket_evqkan.training.paper_method import PAPER_TRIALS, train_as_in_paper
-from braket_evqkan.training.start import starting_params
 
-MAX_ITER = 10_000_000
+if TYPE_CHECKING:
+    from braket.circuits import Circuit
+    from braket.devices import Device
+
+# What users may pass as `X` or `y`.
+Data: TypeAlias = pd.DataFrame | pd.Series | ArrayLike
+_Result = TypeVar("_Result", bound=RunResult)
 
 
-class EVQKAN(Fitted):
-    """The constructor's arguments are described in docs/api.md."""
+class RowCircuits(list["Circuit"]):
+    """A list of Braket circuits. `bases` and `layouts` say, for each, what is read and where."""
+
+    bases: list[str]
+    layouts: list[Layout]
+
+
+class EVQKAN(BaseEstimator, Generic[_Result]):
+    """The base of `EVQKANRegressor` and `EVQKANClassifier`."""
+
+    task: ClassVar[str]
+    tuning_: TuningReport
+    _model: Model
+    _params: Array  # The copy that users may change in place.
 
     def __init__(
         self,
-        n_qubits: int | str = "auto",
-        n_layers: int = 1,
+        n_qubits: int | Literal["auto"] = Hyperparameters.n_qubits,
+        n_layers: int = Hyperparameters.n_layers,
         *,
-        preset: str = "default",
-        wiring: str = "auto",
-        n_splines: int | str = "auto",
+        preset: str = Hyperparameters.preset,
+        wiring: str = Hyperparameters.wiring,
+        n_splines: int | Literal["auto"] = Hyperparameters.n_splines,
         observable: str | Sequence[str] | None = None,
-        max_iter: int | str = "auto",
-        growing_grid: bool = False,
-        random_state: Any = 0,
+        max_iter: int | Literal["auto"] = Hyperparameters.max_iter,
+        growing_grid: bool = Hyperparameters.growing_grid,
+        random_state: Seed = Hyperparameters.random_state,
     ) -> None:
+        """Choose the network. Whatever is "auto" is chosen from the training rows.
+
+        Args:
+            n_qubits: Work qubits, 2 to 6. More can express more, and make each row dearer to run.
+            n_layers: Layers of rotations. A device runs one round of circuits for each.
+            preset: "default", or "paper" for the published method, which scales nothing.
+            wiring: Which features an angle reads: all ("dense"), or that of its "row" or "column"
+                in the layer's grid. "auto" takes the preset's own.
+            n_splines: The B-splines that make up each feature's curve.
+            observable: What is measured: a Pauli sum such as "0.5*Z0 Z1 - X2", or a list with one
+                for each output. Unless given, the first output is "Z0 Z1".
+            max_iter: The optimiser's steps, or COBYLA's trials with the paper preset.
+            growing_grid: With the paper preset, sample the splines at `4(trial + 2)` points.
+            random_state: A seed, a NumPy generator, or None for a new seed at each fit.
+        """
         self.n_qubits = n_qubits
         self.n_layers = n_layers
         self.preset = preset
@@ -58,101 +105,428 @@ class EVQKAN(Fitted):
         n_layers: int = 3,
         transposed: bool = False,
         max_iter: int = PAPER_TRIALS,
-        **others: Any,
+        *,
+        n_qubits: int = 3,
+        wiring: str | None = None,
+        n_splines: int | Literal["auto"] = Hyperparameters.n_splines,
+        observable: str | Sequence[str] | None = None,
+        growing_grid: bool = Hyperparameters.growing_grid,
+        random_state: Seed = Hyperparameters.random_state,
     ) -> Self:
-        """The paper's method: inputs in [0, 1], targets in [-1, 1], trained by COBYLA."""
-        settings = {"n_qubits": 3, "wiring": "column" if transposed else "row", **others}
-        return cls(n_layers=n_layers, preset="paper", max_iter=max_iter, **settings)
+        """The paper's method: inputs in [0, 1], targets in [-1, 1], trained by COBYLA.
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on a table or an array. A fit that fails leaves the model as it was."""
-        max_iter = None
-        if self.max_iter != "auto":
-            max_iter = require_count("max_iter", self.max_iter, 1, MAX_ITER)
-        model, x, y, index = self._set_up(X, y)
-        if self.preset == "paper":
-            objective = Objective(model._networks, x, loss_for(model.head_, y, "paper"))
-            trials = max_iter or PAPER_TRIALS
-            model._adopt(train_as_in_paper(objective, trials, growing_grid=self.growing_grid))
-        else:
-            model._train(x, y, max_iter)
-        if len(model.outliers_):
-            model.notes_.append(
-                f"The target looks mistyped in {name_rows(index, model.outliers_)}: it lies far "
-                "from what all the other rows imply, so it was not trained on. Check it."
-            )
-        self.__dict__ = model.__dict__
+        Args:
+            transposed: Take the paper's transposed ansatz, which is "column" wiring, for "row".
+            n_layers, max_iter, n_qubits, wiring, n_splines, observable, growing_grid,
+                random_state: As for the constructor.
+        """
+        return cls(
+            n_qubits,
+            n_layers,
+            preset="paper",
+            wiring=wiring or ("column" if transposed else "row"),
+            n_splines=n_splines,
+            observable=observable,
+            max_iter=max_iter,
+            growing_grid=growing_grid,
+            random_state=random_state,
+        )
+
+    @classmethod
+    def from_model(cls, model: Model) -> Self:
+        """The fitted estimator that holds `model`, with its constructor's arguments."""
+        return cls(**asdict(model.hyperparameters))._adopt(model)
+
+    def fit(self, X: Data, y: Data) -> Self:
+        """Train on the exact engine. A fit that fails leaves the model as it was.
+
+        Args:
+            X: The rows: a DataFrame, which may hold text and dates, or an array of numbers in
+                which NaN is a missing cell.
+            y: Each row's target, targets or label.
+        """
+        return self._adopt(fit_model(self.examples(X, y), self._settings(), self.random_state))
+
+    def untrained(self, X: Data, y: Data) -> Self:
+        """A new model with the scaling of the rows `X` and `y`, where training would start."""
+        start = untrained_model(self.examples(X, y), self._settings(), self.random_state)
+        return copy(self)._adopt(start)
+
+    def run(
+        self,
+        X: Data,
+        device: "str | Device" = RunOptions.device,
+        shots: int | None = None,
+        *,
+        precision: float | None = None,
+        copies: int | Literal["auto"] = RunOptions.copies,
+        synthesis: str = RunOptions.synthesis,
+        seed: int | None = None,
+        sample: int | None = None,
+        native: bool = RunOptions.native,
+        readout_correction: bool = RunOptions.readout_correction,
+        extrapolation: Sequence[int] | bool = RunOptions.extrapolation,
+        reference_rows: int = RunOptions.reference_rows,
+        record: PathLike | None = None,
+        max_cost: Amount | None = None,
+        budget: Amount | None = None,
+        prices: Mapping[str, Amount] | None = None,
+        tags: Mapping[str, str] | None = None,
+        debias: bool = Payment.debias,
+        reservation_arn: str | None = None,
+        resume: bool | str = Payment.resume,
+        poll_timeout: float = Payment.poll_timeout,
+        s3_folder: str | None = None,
+        ledger: PathLike | None = None,
+        run_id: str | None = None,
+        overhead: Callable[[], Decimal] | None = None,
+    ) -> _Result:
+        """Predict from shots on `device`, with postselection and error bars.
+
+        Args:
+            X: The rows, as for `predict`.
+            device: "exact", "local", "emulator:ionq", "emulator:rigetti" or "emulator:FILE", or a
+                Braket `LocalSimulator` of your own, which are free; "ionq", "rigetti", "sv1", "dm1"
+                or an ARN, which need `max_cost`.
+            shots: For one row and measurement setting, before postselection. 1,000 unless given;
+                "exact" without `shots` or `precision` gives the exact values.
+            precision: Instead of `shots`, the standard error wanted, in the target's units or as
+                a class probability.
+            copies: The most circuits to run side by side on one chip. "auto" uses all of it.
+            synthesis: The circuits' form: "split", "compact" or "toffoli"; "auto" chooses.
+            seed: Makes a free device's shots, and a pilot's rows, the same each time.
+            sample: Run only this many of the rows, drawn at random, as a pilot.
+            native: Compile to the device's own gates; False leaves that to the provider.
+            readout_correction: On a noisy device, measure the readout errors and undo them.
+            extrapolation: Odd noise scales for zero-noise extrapolation; True means (1, 3).
+            reference_rows: How many extra rows to measure, to recalibrate the output by them.
+            record: A file for the run's record. A paid run always leaves one in the ledger too.
+            max_cost: The most that this run may cost in US dollars, counting what it spent
+                before a resume. A paid device needs it.
+            budget: The most that all runs in the ledger may cost together.
+            prices: Rates that replace the list prices, such as `{"per_shot": 0.05}`.
+            tags: AWS tags for every task.
+            debias: Use IonQ's debiasing, which raises the least number of shots a circuit.
+            reservation_arn: Run inside this reservation, whose hourly fee lies outside the cap.
+            resume: True continues an unfinished run of the same work, False pays for an
+                independent run, and a run's id continues that run or reads its result again.
+            poll_timeout: Seconds to wait for the next result before leaving the tasks queued.
+            s3_folder: Where Braket stores results, in place of its default bucket.
+            ledger: The folder in which spending is written down, in place of `$EVQKAN_HOME`.
+            run_id: Start or continue the run with this id, from `cost.ledger.new_run_id`. Its
+                tasks are found again on AWS even if the ledger has been lost.
+            overhead: Returns what the run has cost so far apart from its tasks, such as a job's
+                instance time. It counts against the cap.
+        """
+        options, payment = pick(RunOptions, locals()), pick(Payment, locals())
+        plan = self.plan_run(X, DeviceSetup.resolve(options, payment))
+        return cast(_Result, predict(plan, payment, record))
+
+    def tune(
+        self,
+        X: Data,
+        y: Data,
+        device: "str | Device" = RunOptions.device,
+        shots: int | None = None,
+        *,
+        optimizer: str = TuneOptions.optimizer,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        shift_shots: int | None = None,
+        check_rows: int | None = None,
+        callback: Callable[[HistoryEntry], object] | None = None,
+        checkpoint: PathLike | None = None,
+        copies: int | Literal["auto"] = RunOptions.copies,
+        synthesis: str = RunOptions.synthesis,
+        seed: int | None = None,
+        native: bool = RunOptions.native,
+        readout_correction: bool = RunOptions.readout_correction,
+        max_cost: Amount | None = None,
+        budget: Amount | None = None,
+        prices: Mapping[str, Amount] | None = None,
+        tags: Mapping[str, str] | None = None,
+        debias: bool = Payment.debias,
+        reservation_arn: str | None = None,
+        resume: bool | str = Payment.resume,
+        poll_timeout: float = Payment.poll_timeout,
+        s3_folder: str | None = None,
+        ledger: PathLike | None = None,
+        run_id: str | None = None,
+        overhead: Callable[[], Decimal] | None = None,
+    ) -> Self:
+        """Train from shots on `device`: onward from a fitted model, or else from scratch.
+
+        A fitted model is changed only if the result beats it in a last check on the device.
+        `tuning_` reports what happened. After an error the model is as it was.
+
+        Args:
+            X, y: The rows and their targets, as for `fit`.
+            device, shots: As for `run`. "exact" without `shots` uses exact probabilities.
+            optimizer: "adam" on shift-rule gradients, "spsa" or "cobyla".
+            steps: Updates, or COBYLA's most trials. The default depends on the optimiser.
+            batch_size: Rows in a step. COBYLA keeps one batch throughout.
+            learning_rate: The first step in each coefficient. By default it follows from how
+                strongly the model's outputs respond to its coefficients.
+            shift_shots: Adam's shots for each shifted row and setting.
+            check_rows: The most rows to hold out for the last check. 0 keeps the result unchecked.
+            callback: Called with each step's history entry.
+            checkpoint: A file that is kept up to date, and resumed from if it exists.
+            copies, synthesis, seed, native, readout_correction, max_cost, budget, prices, tags,
+                debias, reservation_arn, resume, poll_timeout, s3_folder, ledger, run_id,
+                overhead: As for `run`.
+        """
+        options, payment = pick(RunOptions, locals()), pick(Payment, locals())
+        plan = self.plan_tuning(
+            X, y, pick(TuneOptions, locals()), DeviceSetup.resolve(options, payment)
+        )
+        model, report = tune(plan, payment, callback, checkpoint)
+        self._adopt(model).tuning_ = report
         return self
 
-    def untrained(self, X: Any, y: Any) -> Self:
-        """A new model with these rows' scaling, and parameters where training would start."""
-        model, x, _, _ = self._set_up(X, y)
-        if self.preset == "default":
-            model.penalty_ = untuned_penalty(model._networks, x, model._straight_lines())
-        return model
+    def plan_run(self, X: Data, setup: DeviceSetup) -> PredictionPlan:
+        """The plan that `run` carries out for the rows `X` on the device of `setup`."""
+        return PredictionPlan.of(self.model_, self._table(X), setup)
 
-    def _generator(self) -> np.random.Generator:
-        seed = self.random_state
-        if not isinstance(seed, np.random.RandomState | np.random.Generator | None):
-            seed = require_count("random_state", seed, 0, 2**64 - 1)
-        return np.random.default_rng(seed)
-
-    def _set_up(self, X: Any, y: Any) -> tuple[Self, Array, Array, pd.Index]:
-        """An untrained copy, and the rows as it reads them."""
-        table = as_table(X)
-        index, names = row_index(table), target_names(y)
-        y = self._read_y(y, index)
-        if len(y) < 2:
-            raise InputError(f"Training needs at least 2 rows, and there is {len(y)} sample.")
-        if self.growing_grid and self.preset != "paper":
-            raise InputError("growing_grid belongs to the paper preset. Leave it off.")
-        model = copy(self)
-        model.__dict__.pop("tuning_", None)
-        model.schema_ = schema = Schema.learn(table)
-        model._networks = self._build_networks(schema.n_features, y)
-        encoded = schema.encode(table)
-        paper = self.preset == "paper"
-        maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(encoded.values)
-        x, outside = maps(encoded.values)
-        model.input_maps_, model.notes_ = maps, [*schema.notes, *encoded.notes]
-        if outside.any():
-            values = encoded.values[outside]
-            beyond = ((values < maps.seen[0]) | (values > maps.seen[1])).any(axis=0)
-            columns = quote_some(np.array(schema.feature_names)[beyond].tolist())
-            where = f"{columns} in {name_rows(index, outside)}"
-            if paper:
+    def plan_tuning(
+        self, X: Data, y: Data | None, tuning: TuneOptions, setup: DeviceSetup
+    ) -> TrainingPlan:
+        """The plan that `tune` carries out for `X` and `y` on the device of `setup`."""
+        examples = self.examples(X, y)
+        if warm_start := self.__sklearn_is_fitted__():
+            start, notes = self.model_, tuple(self.prepare(X).encoded.notes)
+        else:
+            if self.growing_grid:
                 raise InputError(
-                    f"The paper preset needs features in [0, 1], unlike {where}. "
-                    "Rescale them, or use the default preset."
+                    f"{option('growing_grid')} works only with fit. Leave it off here."
                 )
-            model.notes_.append(
-                f"Far from the column's other values, and so held at the end of their range: "
-                f"{where}. Check for a typing error."
+            settings = self._settings()
+            if settings.random_state is None:  # A resumed run needs the same start.
+                settings = replace(settings, random_state=setup.options.seed or 0)
+            start = untrained_model(examples, settings, settings.random_state)
+            notes = start.notes
+        return TrainingPlan(setup, start, examples.objective(start), tuning, warm_start, notes)
+
+    def circuits(
+        self,
+        x: Data | Mapping[str, object],
+        device: str = "local",
+        *,
+        synthesis: str = RunOptions.synthesis,
+        shots: int | None = None,
+        native: bool = RunOptions.native,
+    ) -> RowCircuits:
+        """Return the Braket circuits that measure one row's outputs, as `device` would get them.
+
+        They are the last round's, with exact features between the layers.
+
+        Args:
+            x: One row.
+            device, synthesis, native: As for `run`.
+            shots: Matter only to the choice that the "auto" synthesis makes.
+        """
+        setup = DeviceSetup.resolve(pick(RunOptions, locals()), Payment())
+        features = self.prepare(_one_row(x)).values
+        if len(features) != 1:
+            raise InputError(f"circuits takes one row, not {len(features):,}. Pass X[i].")
+        found = row_circuits(self.model_, features, setup)
+        circuits = RowCircuits(each.circuit.to_braket()[0] for each in found)
+        circuits.bases = [each.shape.basis for each in found]
+        circuits.layouts = [each.template.layout for each in found]
+        return circuits
+
+    def prepare(self, X: Data) -> Prepared:
+        """Encode and scale the rows `X`. A value beyond the training range is held at its end."""
+        return self.model_.prepare(self._table(X))
+
+    def examples(self, X: Data, y: Data | None) -> Examples:
+        """Check the rows `X` and their answers `y`, and pair them."""
+        table = as_table(X)
+        answers = self._read_y(y, row_index(table))
+        several = range(answers.shape[1]) if answers.ndim == 2 else None
+        names = target_names(y) or ([f"y{k}" for k in several] if several else ["y"])
+        return Examples(self.task, table, answers, tuple(names))
+
+    def outputs(self, X: Data) -> Array:
+        """The observables' exact expectation values for the rows `X`, as `[row, output]`."""
+        return self.model_.evaluate(self.prepare(X).values)[0]
+
+    def acceptance(self, X: Data) -> Array:
+        """For each row of `X`, the exact share of its shots that survive postselection."""
+        return self.model_.evaluate(self.prepare(X).values)[1].mean(axis=1)
+
+    def angles(self, X: Data) -> Array:
+        """`θ` of the rows `X`, as `[row, layer, i, j]`. Several networks' layers come in turn."""
+        x = self.prepare(X).values
+        return np.hstack([each.network.angles(each.params, x) for each in self.networks_])
+
+    def objective(self, X: Data, y: Data) -> Objective:
+        """The preset's training loss on the rows `X` and `y`, as `params -> (loss, gradient)`."""
+        return self.examples(self._table(X), y).objective(self.model_)
+
+    def importances(self, X: Data, y: Data, *, seed: int = 0) -> dict[str, float]:
+        """For each column, how far R² or accuracy falls when its values are shuffled.
+
+        Args:
+            X, y: The rows to score on, and their answers.
+            seed: Makes the shuffles the same each time.
+        """
+        return editing.importances(self.model_, self.examples(self._table(X), y), seed)
+
+    def refine(self, X: Data | None = None, y: Data | None = None, *, factor: int = 2) -> Self:
+        """A new model on a finer grid of splines, with the very same predictions.
+
+        Args:
+            X, y: If given, a default-preset model then trains further on these rows.
+            factor: How many intervals each interval of the grid becomes.
+        """
+        model = editing.refined(self.model_, factor)
+        if X is not None or y is not None:
+            model = editing.trained_further(model, self.examples(self._table(X), y))
+        return copy(self).set_params(n_splines=model.networks[0].n_splines)._adopt(model)
+
+    def prune(self, X: Data, y: Data, *, threshold: float = 0.005) -> Self:
+        """A new model that does not read the columns that hardly matter.
+
+        Their average effect stays, and the model trains further to make up for the rest.
+
+        Args:
+            X, y: The rows to measure importance on and to train on, and their answers.
+            threshold: The least importance for which a column is kept.
+        """
+        examples = self.examples(self._table(X), y)
+        return copy(self)._adopt(editing.pruned(self.model_, examples, threshold))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model file to `path`. `braket_evqkan.load` reads it."""
+        ModelFile.of(self.model_).write(path)
+
+    def to_json(self) -> dict[str, Any]:
+        """The body of the model file."""
+        return ModelFile.of(self.model_).model_dump(mode="json")
+
+    def fingerprint(self) -> str:
+        """SHA-256 of everything that predictions depend on."""
+        return fingerprint(self.model_)
+
+    @property
+    def model_(self) -> Model:
+        """The fitted model, as a value that never changes."""
+        check_is_fitted(self)
+        if not np.array_equal(self._params, self._model.params):  # Changed in place.
+            self._model = self._model.with_params(self._params)
+        return self._model
+
+    @property
+    def params_(self) -> Array:
+        """All spline coefficients, by network, layer, group, spline and slot. Assignable."""
+        check_is_fitted(self)
+        return self._params
+
+    @params_.setter
+    def params_(self, params: ArrayLike) -> None:
+        check_is_fitted(self)
+        if not np.array_equal(params, self._model.params):
+            self._model = self._model.with_params(params)
+        self._params = self._model.params.copy()
+
+    @property
+    def held_out_(self) -> dict[str, Any] | None:
+        """The score that `evqkan fit` measured for these coefficients, or None."""
+        return self.model_.held_out
+
+    @held_out_.setter
+    def held_out_(self, held_out: dict[str, Any] | None) -> None:
+        self._model = replace(self.model_, held_out=held_out)
+
+    @property
+    def networks_(self) -> tuple[TrainedNetwork, ...]:
+        return self.model_.trained_networks
+
+    @property
+    def schema_(self) -> Schema:
+        """How the training table's columns are encoded."""
+        return self.model_.schema
+
+    @property
+    def target_names_(self) -> list[str]:
+        return list(self.model_.target_names)
+
+    @property
+    def history_(self) -> list[HistoryEntry]:
+        """The loss at each step of training."""
+        return list(self.model_.history)
+
+    @property
+    def notes_(self) -> list[str]:
+        """What was done to the training table."""
+        return list(self.model_.notes)
+
+    @property
+    def outliers_(self) -> Array:
+        """The positions of the training rows whose target looks mistyped."""
+        return self.model_.outliers
+
+    @property
+    def n_qubits_(self) -> int:
+        return self.model_.networks[0].n_qubits
+
+    @property
+    def n_iter_(self) -> int:
+        return len(self.model_.history)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_.inputs)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not self.schema_.named:
+            raise AttributeError("The training table had no column names.")
+        return np.array(self.schema_.inputs, dtype=object)
+
+    def _adopt(self, model: Model) -> Self:
+        self._model, self._params = model, model.params.copy()
+        self.__dict__.pop("tuning_", None)
+        return self
+
+    def _settings(self) -> Hyperparameters:
+        """The constructor's arguments as plain values, which a file can hold."""
+        given = {name: _plain(value) for name, value in self.get_params().items()}
+        if not isinstance(given["random_state"], int):
+            given["random_state"] = None
+        return Hyperparameters(**given)
+
+    def _table(self, X: Data | None) -> Table:
+        table = as_table(X)
+        if isinstance(table, np.ndarray) and table.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
             )
-        ranges = output_ranges(model._networks)
-        model.head_ = model._paper_head(y, ranges) if paper else model._default_head(y, ranges)
-        n_targets = y.size // len(y)
-        model.target_names_ = names or [f"y{k}" if y.ndim == 2 else "y" for k in range(n_targets)]
-        model.outliers_ = np.zeros(0, int)
-        model._adopt(Outcome(starting_params(model._networks, self._generator()), None, [], {}))
-        return model, x, y, index
+        return table
 
-    def _train(self, x: Array, y: Array, max_iter: int | None) -> None:
-        loss, lines = loss_for(self.head_, y, "default"), self._straight_lines()
-        self._adopt(train(self._networks, x, lines, loss, self._generator(), max_iter))
-
-    def _adopt(self, outcome: Outcome) -> None:
-        self.params_, self.penalty_ = outcome.params, outcome.penalty
-        self.history_, self.held_out_ = outcome.history(), None
-
-    def _straight_lines(self) -> Array:
-        return self.input_maps_.straight_lines(self._networks[0].n_splines)
-
-    def _build_networks(self, n_features: int, y: Array) -> tuple[Network, ...]:
+    def _read_y(self, y: Data | None, index: pd.Index) -> Array:
         raise NotImplementedError
 
-    def _paper_head(self, y: Array, ranges: Array) -> Any:
-        raise NotImplementedError
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
 
-    def _default_head(self, y: Array, ranges: Array) -> Any:
-        raise NotImplementedError
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [str(item) for item in value]
+    if isinstance(value, PauliSum):
+        return str(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _one_row(row: Any) -> Data:
+    if isinstance(row, pd.Series | Mapping):
+        return pd.DataFrame([row])
+    return [row] if np.ndim(row) == 1 else row

@@ -1,146 +1,222 @@
 """The price of predicting or training on a device, offline and without credentials."""
 
-from dataclasses import asdict, fields, replace
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, fields, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from braket_evqkan.cost.batching import Plan
+from braket_evqkan.cost.batching import Workload
 from braket_evqkan.cost.estimate import MAX_JOB_MINUTES, CostEstimate, price_plan
-from braket_evqkan.cost.payment import resolve_profile
+from braket_evqkan.cost.money import Amount
+from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE
-from braket_evqkan.devices.profile import Profile
-from braket_evqkan.errors import InputError, require_count
-from braket_evqkan.estimators.runner import Runner
-from braket_evqkan.estimators.running import plan_for
-from braket_evqkan.estimators.tuning import parse_tune_keywords, plan_tuning
-from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.planning import plan_schedule, plan_sizes, sized_networks
+from braket_evqkan.errors import InputError, option, require_count
+from braket_evqkan.estimators.base import EVQKAN, Data
+from braket_evqkan.files import PathLike
+from braket_evqkan.model.presets import Hyperparameters, build_networks, count_outputs
+from braket_evqkan.network import Network
+from braket_evqkan.runs.options import RunOptions, pick
+from braket_evqkan.runs.plan import ASSUMED_ACCEPTANCE, MAX_ROWS, sized_workload, workload_of
+from braket_evqkan.runs.schedule import DeviceSetup
 from braket_evqkan.training.device.options import TuneOptions
-from braket_evqkan.training.device.plan import chart_course, plan_paper_protocol
+from braket_evqkan.training.device.plan import paper_workload, size_training
 
+# Rows that a price for fixed shots reads, to notice a table that does not suit the model.
+CHECKED_ROWS = 1000
 # A precision needs the model's output for each row. Past this many rows, which is more than a
 # paid run of split circuits takes, a sample stands in for them.
 MAX_FORECAST_ROWS = 250_000
 SAMPLED_ROWS = 20_000
-
-_NETWORK = {"n_qubits": 3, "n_layers": 1, "preset": "default", "n_features": 4, "n_outputs": 1}
-SIZES = (*_NETWORK, "acceptance")
-# The paper's protocol fixes everything else.
+# What the paper's protocol leaves open, and its name there.
 _PROTOCOL = {
-    **{name: name for name in ("n_qubits", "n_layers", "n_features")},
+    **{name: name for name in ("n_qubits", "n_layers", "n_features", "task")},
     "steps": "trials",
     "X": "train_rows",
 }
 
 
+@dataclass(frozen=True)
+class ModelSizes:
+    """A model that has not been fitted yet. Its networks are those that `fit` would build."""
+
+    n_qubits: int | Literal["auto"] = Hyperparameters.n_qubits
+    n_layers: int = Hyperparameters.n_layers
+    preset: str = Hyperparameters.preset
+    task: str = "regression"
+    n_features: int = 4
+    n_outputs: int = 1
+    acceptance: float = ASSUMED_ACCEPTANCE
+
+    def networks(self, n_rows: int) -> tuple[Network, ...]:
+        n_outputs = require_count("n_outputs", self.n_outputs, 1, MAX_ROWS)
+        return build_networks(
+            Hyperparameters(self.n_qubits, self.n_layers, self.preset),
+            self.task,
+            require_count("The number of rows", n_rows, 1, MAX_ROWS),
+            require_count("n_features", self.n_features, 1, MAX_ROWS),
+            count_outputs(n_outputs) if self.task == "classification" else n_outputs,
+        )
+
+
 def estimate_cost(
-    model: Any = None,
-    X: Any = None,
+    model: EVQKAN | None = None,
+    X: Data | int | None = None,
     device: str = "ionq",
     shots: int | None = None,
     *,
-    y: Any = None,
+    precision: float | None = None,
+    copies: int | Literal["auto"] = RunOptions.copies,
+    synthesis: str = RunOptions.synthesis,
+    seed: int | None = None,
+    sample: int | None = None,
+    native: bool = RunOptions.native,
+    readout_correction: bool = RunOptions.readout_correction,
+    extrapolation: Sequence[int] | bool = RunOptions.extrapolation,
+    reference_rows: int = RunOptions.reference_rows,
+    y: Data | None = None,
+    optimizer: str | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    shift_shots: int | None = None,
+    check_rows: int | None = None,
+    n_qubits: int | None = None,
+    n_layers: int | None = None,
+    preset: str | None = None,
+    task: str | None = None,
+    n_features: int | None = None,
+    n_outputs: int | None = None,
+    acceptance: float | None = None,
     paper_protocol: bool = False,
     job: bool = False,
     instance: str | None = None,
     job_minutes: int | None = None,
-    **keywords: Any,
+    prices: Mapping[str, Amount] | None = None,
+    debias: bool = Payment.debias,
+    reservation_arn: str | None = None,
+    max_cost: Amount | None = None,
+    budget: Amount | None = None,
+    tags: Mapping[str, str] | None = None,
+    resume: bool | str = Payment.resume,
+    poll_timeout: float = Payment.poll_timeout,
+    s3_folder: str | None = None,
+    ledger: PathLike | None = None,
 ) -> CostEstimate:
     """Price the very plan that `model.run` or `model.tune` carries out with these arguments.
 
     Args:
-        model: A model, or None to price sizes alone: the keywords `n_qubits`, `n_layers`,
-            `n_features`, `n_outputs`, `preset` and, for `precision`, the assumed `acceptance`.
+        model: A model, or None to price the one that `fit` would make for the sizes below.
         X: The rows, or their number.
-        device: As for `run`. A free device costs nothing.
-        shots: As for `run`.
-        y: The targets. With them, or with a keyword of `tune` such as `optimizer`, the price is
-            that of training: from scratch unless `model` is fitted.
+        device, shots, precision, copies, synthesis, seed, sample, native, readout_correction,
+            extrapolation, reference_rows: As for `run`. A free device costs nothing.
+        y: The targets. With them the price is that of training, from scratch unless `model` is
+            fitted.
+        optimizer, steps, batch_size, learning_rate, shift_shots, check_rows: As for `tune`. With
+            any of them the price is that of training.
+        n_qubits, n_layers, preset: Without a model, as for the estimators' constructor.
+        task: Without a model, "regression" (unless given) or "classification".
+        n_features: Without a model, the number of features; 4 unless given.
+        n_outputs: Without a model, the number of targets or classes; 1 unless given.
+        acceptance: Without a model, the share of surviving shots that `precision` assumes.
         paper_protocol: Price the paper's experiment: ten trainings of three layers by COBYLA on
             10 rows (or `X`), of 1,000 trials (or `steps`), each tested on 50 rows.
         job: Add the instance of a Hybrid Job. `instance` and `job_minutes` imply it.
         instance: The job's instance type, "ml.m5.large" unless given.
         job_minutes: How long the job lasts; a guess unless given.
-        **keywords: Those of `run` and `tune`, such as `precision`, `prices` and `debias`.
+        prices, debias, reservation_arn: As for `run`.
+        max_cost, budget, tags, resume, poll_timeout, s3_folder, ledger: They change no price, and
+            are taken so that one set of keywords serves both the estimate and the run.
 
-    >>> estimate = estimate_cost(None, 25, device="rigetti", shots=4000, readout_correction=False)
+    >>> estimate = estimate_cost(None, 25, "rigetti", 4000, copies=1, readout_correction=False)
     >>> estimate.tasks, estimate.shots, round(estimate.total, 2)
     (1, 100000, Decimal('42.80'))
     """
-    sizes = {name: keywords.pop(name) for name in SIZES if name in keywords}
-    tuning, options, payment = parse_tune_keywords({"device": device, "shots": shots} | keywords)
-    trains = y is not None or any(field.name in keywords for field in fields(TuneOptions))
-    profile = resolve_profile(device, payment)
+    given = {name: value for name, value in locals().items() if value is not None}
+    payment, tuning = pick(Payment, given), pick(TuneOptions, given)
+    setup = DeviceSetup.resolve(pick(RunOptions, given), payment)
+    sizes = [field.name for field in fields(ModelSizes) if field.name in given]
+    training = [field.name for field in fields(TuneOptions) if field.name in given]
+    trains = y is not None or bool(training)
     if job_minutes is not None:
         job_minutes = require_count("job_minutes", job_minutes, 1, MAX_JOB_MINUTES)
 
     if paper_protocol:
-        chosen = {name: value for name, value in asdict(tuning).items() if name in keywords}
-        given = {"model": model, "X": None if X is None else _row_count(X), **sizes, **chosen}
-        plan = _protocol_plan(given, options, profile)
+        names = [name for name in ("model", "X", *sizes, *training) if name in given]
+        workload = _protocol_workload({name: given[name] for name in names}, setup)
     elif model is None:
-        plan = _sized_plan(_row_count(X), sizes, tuning if trains else None, options, profile)
+        shape, n_rows = pick(ModelSizes, given), _row_count(X)
+        networks = shape.networks(n_rows)
+        if trains:
+            workload = size_training(networks, n_rows, tuning, setup, warm_start=False).workload()
+        else:
+            workload = sized_workload(networks, n_rows, setup, shape.acceptance)
     elif sizes:
-        raise InputError(f"A model has its own sizes: give it or {next(iter(sizes))}, not both.")
-    elif X is None or not (hasattr(model, "networks_") or (hasattr(model, "tune") and trains)):
+        raise InputError(f"A model has its own sizes: give it or {option(sizes[0])}, not both.")
+    elif (
+        X is None or not isinstance(model, EVQKAN) or not (trains or model.__sklearn_is_fitted__())
+    ):
         raise InputError(
             "Pass a fitted model and its rows, or None and sizes, as in "
             "estimate_cost(None, 100, n_layers=3)."
         )
     elif trains:
-        plan = plan_tuning(model, X, y, tuning, options, profile)
-    elif options.precision and not options.sample and _is_long_table(X):
-        plan = _sampled_plan(model, X, options, profile)
+        workload = _training_workload(model, X, y, tuning, setup)
     else:
-        plan = plan_for(model, X, options, profile)
+        workload = _prediction_workload(model, X, setup)
 
     if job or job_minutes:
         instance = instance or DEFAULT_INSTANCE
-    return price_plan(plan, payment, instance=instance, job_minutes=job_minutes)
+    return price_plan(workload, payment, instance=instance, job_minutes=job_minutes)
 
 
-def _sized_plan(
-    rows: int,
-    sizes: dict[str, Any],
-    tuning: TuneOptions | None,
-    options: RunOptions,
-    profile: Profile,
-) -> Plan:
-    if tuning is None:
-        return plan_sizes(rows, options, profile, **sizes)
-    networks = sized_networks(**{name: sizes.get(name, usual) for name, usual in _NETWORK.items()})
-    return chart_course(networks, rows, tuning, options, profile, warm_start=False).plan()
+def _training_workload(
+    model: EVQKAN, X: Data | int, y: Data | None, tuning: TuneOptions, setup: DeviceSetup
+) -> Workload:
+    """A fitted model needs no `y`, and `X` may then be a number of rows."""
+    if y is not None or not model.__sklearn_is_fitted__():
+        return model.plan_tuning(X, y, tuning, setup).workload
+    n_rows = int(X) if isinstance(X, Integral) else len(model.prepare(X).values)
+    return size_training(model.model_.networks, n_rows, tuning, setup, warm_start=True).workload()
 
 
-def _is_long_table(X: Any) -> bool:
-    return isinstance(X, np.ndarray | pd.DataFrame) and X.ndim == 2 and len(X) > MAX_FORECAST_ROWS
-
-
-def _sampled_plan(model: Any, X: Any, options: RunOptions, profile: Profile) -> Plan:
+def _prediction_workload(model: EVQKAN, X: Data | int, setup: DeviceSetup) -> Workload:
+    options, networks = setup.options, model.model_.networks
+    if isinstance(X, Integral):
+        if options.precision:
+            raise InputError(
+                f"{option('precision')} chooses shots from the rows themselves. Pass the rows."
+            )
+        return sized_workload(networks, int(X), setup)
+    if not (isinstance(X, np.ndarray | pd.DataFrame) and X.ndim == 2):
+        return model.plan_run(X, setup).workload
+    if options.precision is None:
+        model.prepare(X[:CHECKED_ROWS] if isinstance(X, np.ndarray) else X.head(CHECKED_ROWS))
+        return sized_workload(networks, len(X), setup)
+    if options.sample or len(X) <= MAX_FORECAST_ROWS:
+        return model.plan_run(X, setup).workload
     rows = np.sort(np.random.default_rng(0).choice(len(X), SAMPLED_ROWS, replace=False))
-    schedule = Runner(model, X.take(rows, axis=0), options).schedule(profile)
+    schedule = model.plan_run(X.take(rows, axis=0), setup).schedule
     note = (
         f"The shots for this precision are forecast from {SAMPLED_ROWS:,} rows drawn at random. "
         f"For an exact price, take the table in parts of at most {MAX_FORECAST_ROWS:,} rows."
     )
-    whole = replace(schedule, shots=np.resize(schedule.shots, len(X)))
-    return plan_schedule(whole, options, profile, [note])
+    return workload_of(replace(schedule, shots=np.resize(schedule.shots, len(X))), setup, [note])
 
 
-def _protocol_plan(given: dict[str, Any], options: RunOptions, profile: Profile) -> Plan:
-    given = {name: value for name, value in given.items() if value is not None}
+def _protocol_workload(given: dict[str, Any], setup: DeviceSetup) -> Workload:
     if fixed := [name for name in given if name not in _PROTOCOL]:
         raise InputError(f"The paper's protocol fixes its own {fixed[0]}. Leave that out.")
-    changes = {_PROTOCOL[name]: value for name, value in given.items()}
-    return plan_paper_protocol(options, profile, **changes)
+    if "X" in given:
+        given["X"] = _row_count(given["X"])
+    return paper_workload(setup, **{_PROTOCOL[name]: value for name, value in given.items()})
 
 
-def _row_count(X: Any) -> int:
+def _row_count(X: object) -> int:
     if isinstance(X, Integral):
         return int(X)
-    if isinstance(X, str) or not hasattr(X, "__len__"):
+    if isinstance(X, str) or not isinstance(X, Sized):
         raise InputError(f"X must be a table or a whole number of rows, not {X!r}.")
     return len(X)

@@ -13,14 +13,14 @@ import pandas as pd
 from braket.jobs.metrics import log_metric
 
 from braket_evqkan.cost.ledger import Ledger
-from braket_evqkan.estimators.loading import Model
-from braket_evqkan.estimators.tuner import REPORT_VERSION
-from braket_evqkan.files import read_document, write_document
+from braket_evqkan.estimators.loading import Estimator
+from braket_evqkan.files import read_document
 from braket_evqkan.jobs import layout
 from braket_evqkan.jobs.frames import frame_to_json
 from braket_evqkan.jobs.results import write_summary
 from braket_evqkan.jobs.work import Work
 from braket_evqkan.runs.result import RunResult
+from braket_evqkan.training.device.tuning import TuningFile
 
 
 class JobContext:
@@ -66,12 +66,12 @@ class JobContext:
             figures["median_acceptance"] = np.median(result.acceptance)
         self.log_metrics(figures)
 
-    def save_model(self, model: Model) -> None:
+    def save_model(self, model: Estimator) -> None:
         """Return `model` to the user."""
         model.save(self.results / layout.MODEL)
         if tuning := getattr(model, "tuning_", None):
             self._notes += tuning.notes
-            write_document(self.results / layout.TUNING, "tuning", REPORT_VERSION, tuning.to_json())
+            TuningFile(**tuning.to_json()).write(self.results / layout.TUNING)
 
     def finish(self) -> None:
         """Called after the script. The summary is written last, as the sign of a whole result."""

@@ -35,7 +35,7 @@ class Offer:
         cls, work: Work, terms: Terms, profile: Profile | None = None, price: Price | None = None
     ) -> Self:
         """Price the work offline, unless the device's live `profile` and `price` are given."""
-        plan = work.plan(profile or work.profile(terms.payment))
+        plan = work.plan(profile or work.profile(terms.payment), terms.payment.debias)
         return cls(work, terms, plan.profile, terms.minutes_for(plan), terms.price(plan, price))
 
     def checked_online(self, service: JobService) -> "Offer":

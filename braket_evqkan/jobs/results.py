@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from braket_evqkan.cost.money import ZERO, dollars, exactly
-from braket_evqkan.estimators.loading import Model, load
+from braket_evqkan.estimators.loading import Estimator, load
 from braket_evqkan.files import read_document, write_document
 from braket_evqkan.jobs import layout
 from braket_evqkan.jobs.frames import frame_from_json, frame_to_json
@@ -93,7 +93,7 @@ class JobResult:
     """
 
     status: JobStatus
-    model: Model | None
+    model: Estimator | None
     predictions: pd.DataFrame | None
     notes: list[str]
     folder: Path

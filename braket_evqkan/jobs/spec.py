@@ -13,7 +13,7 @@ from braket_evqkan.cost.estimate import CostEstimate
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.money import whole_cents
 from braket_evqkan.errors import EVQKANError, InputError
-from braket_evqkan.estimators.loading import Model
+from braket_evqkan.estimators.loading import Estimator
 from braket_evqkan.files import PathLike
 from braket_evqkan.jobs.archive import pack
 from braket_evqkan.jobs.job import Job, JobError
@@ -115,7 +115,7 @@ class JobSpec:
 
 
 def prediction_job(
-    model: Model,
+    model: Estimator,
     X: Any,
     *,
     keep: Sequence[str] = (),
@@ -138,7 +138,7 @@ def prediction_job(
 
 
 def training_job(
-    model: Model, X: Any, y: Any, *, script: PathLike | None = None, **keywords: Any
+    model: Estimator, X: Any, y: Any, *, script: PathLike | None = None, **keywords: Any
 ) -> JobSpec:
     """Describe a job that calls `model.tune(X, y, **keywords)`; see `prediction_job`."""
     if y is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any
 
-from braket_evqkan.cost.batching import Plan
+from braket_evqkan.cost.batching import Workload
 from braket_evqkan.cost.estimate import JOB_START_SECONDS, MAX_JOB_MINUTES, CostEstimate, price_plan
 from braket_evqkan.cost.money import whole_cents
 from braket_evqkan.cost.payment import Payment
@@ -65,13 +65,13 @@ class Terms:
         machine = {name: getattr(self, name) for name in ("max_minutes", *_FORMS)}
         return _money_as_text(payment | machine)
 
-    def minutes_for(self, plan: Plan) -> int:
+    def minutes_for(self, plan: Workload) -> int:
         """The maximum runtime."""
         guess = price_plan(plan, self.payment, instance=self.instance).instance_minutes
         needed = SAFETY_FACTOR * guess if plan.profile.paid else 0
         return self.max_minutes or min(max(needed, DEFAULT_MINUTES), MAX_JOB_MINUTES)
 
-    def price(self, plan: Plan, live: Price | None = None) -> CostEstimate:
+    def price(self, plan: Workload, live: Price | None = None) -> CostEstimate:
         """The tasks, and the instance for as long as it may run."""
         minutes = self.minutes_for(plan)
         estimate = price_plan(

@@ -2,7 +2,7 @@
 
 import ast
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from braket_evqkan.cost.batching import Plan
+from braket_evqkan.cost.batching import Workload
 from braket_evqkan.cost.payment import Payment, apply_terms
 from braket_evqkan.devices.profile import DEVICE_NAMES, Profile, find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.inputs import as_input_errors, as_table
-from braket_evqkan.estimators.loading import ESTIMATORS, Model, from_json
-from braket_evqkan.estimators.runner import Runner
-from braket_evqkan.estimators.running import parse_keywords
-from braket_evqkan.estimators.tuner import Tuner
-from braket_evqkan.estimators.tuning import parse_tune_keywords
+from braket_evqkan.estimators.loading import ESTIMATORS, Estimator, estimator_of
 from braket_evqkan.files import PathLike, read_document
 from braket_evqkan.jobs.frames import frame_from_json, frame_to_json, plain
+from braket_evqkan.model.file import ModelFile
+from braket_evqkan.runs.options import RunOptions, pick
+from braket_evqkan.runs.plan import Plan
+from braket_evqkan.runs.schedule import DeviceSetup
 from braket_evqkan.tables import Schema
 from braket_evqkan.tables.names import find_columns
+from braket_evqkan.training.device.options import UNSUPPORTED, TuneOptions
 
 VERSION = 1
 WORK, SCRIPT, CAPABILITIES = "work.json", "job_script.py", "capabilities.json"
@@ -43,11 +44,18 @@ class Work:
 
     @classmethod
     def describe(
-        cls, model: Model, X: Any, y: Any, keywords: dict[str, Any], script: PathLike | None
+        cls, model: Estimator, X: Any, y: Any, keywords: dict[str, Any], script: PathLike | None
     ) -> "Work":
         """Prediction if `y` is None, otherwise training."""
-        parse: Any = parse_keywords if y is None else parse_tune_keywords
-        *parsed, _ = parse(keywords)
+        kinds = (RunOptions,) if y is None else (TuneOptions, RunOptions)
+        known = [field.name for kind in (*kinds, Payment) for field in fields(kind)]
+        if unknown := sorted(set(keywords).difference(known)):
+            raise InputError(
+                f"There is no option {unknown[0]!r}. The options are {', '.join(known)}."
+            )
+        parsed: list[Any] = [pick(kind, keywords) for kind in kinds]
+        if not isinstance(keywords.get("device", ""), str):
+            raise InputError("A job cannot take a simulator of your own along. Name a device.")
         options = {name: value for part in parsed for name, value in asdict(part).items()}
         profile, capabilities = find_profile(options["device"]), None
         if profile.kind == "emulator" and profile.name not in DEVICE_NAMES:
@@ -86,12 +94,18 @@ class Work:
 
     @property
     def options(self) -> dict[str, Any]:
-        return self.document["options"]
+        """The keywords of `run` or `tune`. Training is refused if it sets one of a run's alone."""
+        unused = UNSUPPORTED if self.kind == "training" else ()
+        return {
+            name: value for name, value in self.document["options"].items() if name not in unused
+        }
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> Estimator:
         body = self.document["model"]
-        return from_json(body) if "params" in body else ESTIMATORS[body["task"]](**body["settings"])
+        if "params" in body:
+            return estimator_of(ModelFile.parse(body, "The job's model").model)
+        return ESTIMATORS[body["task"]](**body["settings"])
 
     @cached_property
     def X(self) -> pd.DataFrame:
@@ -124,15 +138,20 @@ class Work:
             return apply_terms(Profile.from_capabilities(self.capabilities, name=device), payment)
         return apply_terms(find_profile(device), payment)
 
-    def plan(self, profile: Profile) -> Plan:
+    def plan(self, profile: Profile, debias: bool = False) -> Workload:
         """Refuse what the job would refuse before its first circuit, and return its plan."""
+        options = pick(RunOptions, self.document["options"])
+        setup = DeviceSetup(profile, replace(options, native=options.native and not debias))
+        plan: Plan
         if self.kind == "prediction":
-            return Runner(self.model, self.X, parse_keywords(self.options)[0]).check(profile)
-        tuning, options, _ = parse_tune_keywords(self.options)
-        return Tuner(self.model, self.X, self.y, tuning, options).check(profile).plan()
+            plan = self.model.plan_run(self.X, setup)
+        else:
+            plan = self.model.plan_tuning(self.X, self.y, pick(TuneOptions, self.options), setup)
+        plan.check()
+        return plan.workload
 
 
-def _model_and_rows(model: Model, X: Any, may_be_new: bool) -> dict[str, Any]:
+def _model_and_rows(model: Estimator, X: Any, may_be_new: bool) -> dict[str, Any]:
     if not isinstance(model, tuple(ESTIMATORS.values())):
         raise InputError(
             f"A job takes an EVQKANRegressor or an EVQKANClassifier, not {type(model).__name__}. "

@@ -1,12 +1,13 @@
 """From a network's outputs to the user's units or classes, and back."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from braket_evqkan.arrays import Array, finite
+from braket_evqkan.arrays import Array
+from braket_evqkan.documents import Matrix, Vector
 from braket_evqkan.errors import InputError
 
 
@@ -26,18 +27,24 @@ class Warp(NamedTuple):
         return np.divide(stretched, self.bend, out=shifted, where=self.bend != 0), slopes
 
 
-_STORED = ("offset", "scale", "bend", "pivot", "spread")
-
-
 @dataclass(frozen=True)
 class RegressionHead:
     """A target is `offset + scale · warp(output)`, and its standard deviation `scale · spread`."""
 
-    offset: Array
-    scale: Array
-    warp: Warp
-    spread: Array
+    offset: Vector
+    scale: Vector
+    bend: Vector
+    pivot: Vector
+    spread: Vector
     flat: bool  # The training `y` had one dimension.
+
+    def __post_init__(self) -> None:
+        if len({len(a) for a in (self.offset, self.scale, *self.warp, self.spread)}) > 1:
+            raise ValueError("its arrays disagree on the number of targets")
+
+    @property
+    def warp(self) -> Warp:
+        return Warp(self.bend, self.pivot)
 
     @property
     def n_outputs(self) -> int:
@@ -68,25 +75,18 @@ class RegressionHead:
         missed = missed[variance > 0] / variance[variance > 0]
         return 1 - float(missed.sum()) / max(1, len(missed))
 
-    def to_json(self) -> dict[str, Any]:
-        arrays = (self.offset, self.scale, *self.warp, self.spread)
-        stored = {name: array.tolist() for name, array in zip(_STORED, arrays, strict=True)}
-        return stored | {"flat": self.flat}
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        shape = (len(document["offset"]),)
-        offset, scale, bend, pivot, spread = (finite(document[name], shape) for name in _STORED)
-        return cls(offset, scale, Warp(bend, pivot), spread, bool(document["flat"]))
-
 
 @dataclass(frozen=True)
 class ClassificationHead:
     """Class probabilities are the softmax of `outputs @ weights + bias`."""
 
     classes: Array
-    weights: Array
-    bias: Array
+    weights: Matrix
+    bias: Vector
+
+    def __post_init__(self) -> None:
+        if not self.classes.shape == self.bias.shape == self.weights.shape[1:]:
+            raise ValueError("its arrays disagree on the number of classes")
 
     @property
     def n_outputs(self) -> int:
@@ -113,26 +113,6 @@ class ClassificationHead:
     def score(self, outputs: Array, targets: Array) -> float:
         """Accuracy against encoded targets."""
         return float((self.logits(outputs).argmax(axis=1) == targets.argmax(axis=1)).mean())
-
-    def to_json(self) -> dict[str, Any]:
-        dated = self.classes.dtype.kind in "mM"
-        return {
-            "classes": (self.classes.astype(np.int64) if dated else self.classes).tolist(),
-            "class_type": self.classes.dtype.str.rstrip("0123456789")
-            if self.classes.dtype.kind == "U"
-            else self.classes.dtype.str,
-            "weights": self.weights.tolist(),
-            "bias": self.bias.tolist(),
-        }
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        kind = np.dtype(document["class_type"])
-        if kind.itemsize > 8:
-            raise ValueError("the labels have an unknown type")
-        classes = np.array(document["classes"], dtype=kind).reshape(len(document["bias"]))
-        weights = finite(document["weights"], (len(document["weights"]), len(classes)))
-        return cls(classes, weights, finite(document["bias"], classes.shape))
 
 
 Head = RegressionHead | ClassificationHead

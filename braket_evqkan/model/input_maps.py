@@ -1,12 +1,13 @@
 """Monotone maps from each feature's own units to [0, 1]."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from braket_evqkan.arrays import Array, finite
+from braket_evqkan.arrays import Array
+from braket_evqkan.documents import Matrix
 from braket_evqkan.model.extremes import core, margins
 from braket_evqkan.network import splines
 from braket_evqkan.network.chunks import map_chunks
@@ -24,8 +25,16 @@ class InputMaps:
     `seen` is the training range, as `[2, feature]`. The line runs a short margin past it.
     """
 
-    corners: tuple[Array, ...]
-    seen: Array
+    corners: tuple[Matrix, ...]
+    seen: Matrix
+
+    def __post_init__(self) -> None:
+        if self.seen.shape != (2, len(self.corners)):
+            raise ValueError("there is not one training range for each map")
+        for corners in self.corners:
+            rising = len(corners) == 2 and corners.size and (np.diff(corners) >= 0).all()
+            if not rising or corners[1, 0] < 0 or corners[1, -1] > 1:
+                raise ValueError("a map does not rise from 0 to 1")
 
     @classmethod
     def learn(cls, values: Array) -> Self:
@@ -66,18 +75,6 @@ class InputMaps:
         shares = [(c[0] - c[0, 0]) / (np.ptp(c[0]) or 1) for c in self.corners]
         lines = [np.interp(grid, c[1], s) for c, s in zip(self.corners, shares, strict=True)]
         return np.array(lines) @ splines.fitted_to(n_splines, len(grid)).T
-
-    def to_json(self) -> dict[str, Any]:
-        return {"corners": [each.tolist() for each in self.corners], "seen": self.seen.tolist()}
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> Self:
-        maps = tuple(np.array(each, dtype=float).reshape(2, -1) for each in document["corners"])
-        for corners in maps:
-            rising = np.isfinite(corners).all() and (np.diff(corners) >= 0).all()
-            if not rising or corners[1, 0] < 0 or corners[1, -1] > 1:
-                raise ValueError("an input map does not rise from 0 to 1")
-        return cls(maps, finite(document["seen"], (2, len(maps))))
 
 
 def _learn_corners(ordered: Array) -> Array:

@@ -1,7 +1,8 @@
-"""From an estimator's settings and a table's size to its networks."""
+"""From an estimator's hyperparameters and a table's size to its networks."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -14,38 +15,66 @@ from braket_evqkan.network.observables import parity_string, value_range
 PRESETS = ("default", "paper")
 MAX_OUTPUTS = 1024
 PAPER_SPLINES = 8
+PAPER_TRIALS = 1000
+# Defaults are chosen to hold up at this many shots a row.
+REFERENCE_SHOTS = 1000
+TASKS = ("regression", "classification")
+
+_Choice = TypeVar("_Choice", int, str)
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """The estimators' constructor arguments, which their docstring describes, and the defaults.
+
+    `random_state` is None where a generator was given, since its state is not kept.
+    """
+
+    n_qubits: int | Literal["auto"] = "auto"
+    n_layers: int = 1
+    preset: str = "default"
+    wiring: str = "auto"
+    n_splines: int | Literal["auto"] = "auto"
+    observable: str | list[str] | None = None
+    max_iter: int | Literal["auto"] = "auto"
+    growing_grid: bool = False
+    random_state: int | None = 0
+
+
+def count_outputs(n_classes: int) -> int:
+    """The outputs that tell `n_classes` apart: one each, but one alone for two."""
+    return n_classes if n_classes > 2 else 1
 
 
 def build_networks(
-    settings: Mapping[str, Any],
+    settings: Hyperparameters,
+    task: str,
     n_rows: int,
     n_features: int,
     n_outputs: int,
-    paper_start: str,
     *,
     apart: bool = False,
 ) -> tuple[Network, ...]:
     """One network, or several of one shape when outputs outnumber its `K` or are kept `apart`."""
-    paper = require_choice("preset", settings["preset"], PRESETS) == "paper"
+    paper = require_choice("preset", settings.preset, PRESETS) == "paper"
+    paper_start = "ry_rx" if require_choice("task", task, TASKS) == "regression" else "ry"
     require_count("The number of targets or classes", n_outputs, 1, MAX_OUTPUTS)
     sharing = 1 if apart else n_outputs
-    n_qubits = _or_auto(
-        settings["n_qubits"], min(MAX_QUBITS, max(3, (sharing - 1).bit_length() + 1))
-    )
+    n_qubits = _or_auto(settings.n_qubits, min(MAX_QUBITS, max(3, (sharing - 1).bit_length() + 1)))
     n_qubits = require_count("n_qubits", n_qubits, MIN_QUBITS, MAX_QUBITS)
     n_splines = PAPER_SPLINES if paper else _grid_size(n_rows, n_features)
-    groups = _output_groups(settings["observable"], n_qubits, n_outputs, sharing)
+    groups = _output_groups(settings.observable, n_qubits, n_outputs, sharing)
     if paper and len(groups) > 1:
         raise InputError(f"{n_outputs} outputs need more qubits, or the default preset.")
     networks = tuple(
         Network(
             n_qubits,
-            settings["n_layers"],
+            settings.n_layers,
             n_features,
-            _or_auto(settings["n_splines"], n_splines),
+            _or_auto(settings.n_splines, n_splines),
             paper_start if paper else "uniform",
             "acos" if paper else "linear",
-            _or_auto(settings["wiring"], "row" if paper else "dense"),
+            _or_auto(settings.wiring, "row" if paper else "dense"),
             outputs,
         )
         for outputs in groups
@@ -69,7 +98,7 @@ def output_ranges(networks: Sequence[Network]) -> Array:
     return ranges.T
 
 
-def _or_auto(value: Any, automatic: Any) -> Any:
+def _or_auto(value: _Choice | Literal["auto"], automatic: _Choice) -> _Choice:
     return automatic if isinstance(value, str) and value == "auto" else value
 
 
@@ -78,7 +107,7 @@ def _grid_size(n_rows: int, n_features: int) -> int:
 
 
 def _output_groups(
-    observable: Any, n_qubits: int, n_outputs: int, sharing: int
+    observable: str | list[str] | None, n_qubits: int, n_outputs: int, sharing: int
 ) -> list[tuple[PauliSum, ...]]:
     if observable is None:
         k = 2 ** (n_qubits - 1)
@@ -86,7 +115,7 @@ def _output_groups(
         n_networks = -(-n_outputs // min(k, sharing))
         each = -(-n_outputs // n_networks)
         return [tuple(parities[: min(each, left)]) for left in range(n_outputs, 0, -each)]
-    texts = [observable] if isinstance(observable, str | PauliSum) else observable
+    texts = [observable] if isinstance(observable, str) else observable
     if not isinstance(texts, Sequence) or len(texts) != n_outputs:
         raise InputError(
             f"This model has {n_outputs} output(s), so observable must be that many Pauli sums, "

@@ -8,8 +8,8 @@ from scipy.linalg import hadamard
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.extremes import margins
 from braket_evqkan.model.heads import Warp
+from braket_evqkan.model.presets import REFERENCE_SHOTS
 from braket_evqkan.network.architecture import MAX_QUBITS
-from braket_evqkan.training.losses import REFERENCE_SHOTS
 
 # Outputs saturate, so the ends of a target's range go a little inside theirs.
 _REACH = 0.96

@@ -14,7 +14,7 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.plots.canvas import in_units, literal, panels
 from braket_evqkan.plots.performance import actual_values
-from braket_evqkan.plots.probe import Probe, choose_columns, choose_responses, evenly, some_of
+from braket_evqkan.plots.probe import ColumnSweep, choose_columns, choose_responses, evenly, some_of
 
 POINTS = 150
 MAX_DOTS = 2000
@@ -32,7 +32,7 @@ def plot_boundary(
 
     `columns` defaults to the two strongest numeric ones. `y` colours the dots.
     """
-    probe, responses = Probe(model, X), choose_responses(model, only)
+    probe, responses = ColumnSweep(model, X), choose_responses(model, only)
     known = model.schema_.columns
     numeric = [c for c in known if not c.categories and len(probe.grid(c, 2)) > 1]
     pair = choose_columns(model, columns, 2) if columns else numeric

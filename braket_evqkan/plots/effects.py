@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import require_count
 from braket_evqkan.plots.canvas import in_units, literal, name_ticks, panels
-from braket_evqkan.plots.probe import Probe, choose_columns, choose_responses, evenly, some_of
+from braket_evqkan.plots.probe import ColumnSweep, choose_columns, choose_responses, evenly, some_of
 from braket_evqkan.tables import Column
 
 POINTS = 81
@@ -35,7 +35,7 @@ def plot_effects(
     With `X` it is the partial dependence over those rows; without, the effect on a typical row.
     `columns` defaults to the 12 strongest. `only` chooses targets or classes.
     """
-    probe, responses = Probe(model, X), choose_responses(model, only)
+    probe, responses = ColumnSweep(model, X), choose_responses(model, only)
     known = model.schema_.columns
     if columns:
         shown = choose_columns(model, columns, MAX_PANELS)
@@ -101,7 +101,7 @@ def plot_splines(
     for group, axes in zip(groups, grid, strict=False):
         feature, along = reads[group], unit
         if not layer:
-            units, levels = model.input_maps_.corners[feature]
+            units, levels = model.model_.input_maps.corners[feature]
             along = in_units(axes.xaxis, owner[feature].kind, np.interp(unit, levels, units))
         axes.set_prop_cycle(color=colormaps["viridis"](np.linspace(0, 0.95, net.n_slots)))
         axes.plot(along, curves[group], linewidth=1)

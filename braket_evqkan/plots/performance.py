@@ -27,9 +27,9 @@ def actual_values(model: Any, y: Any, n_rows: int) -> Array:
     """`y` as `[row, target]`; a label becomes its position among the model's classes."""
     index = pd.RangeIndex(n_rows)
     if is_classifier(model):
-        return model.head_.encode(as_labels(y, index)).argmax(axis=1)[:, None]
+        return model.model_.head.encode(as_labels(y, index)).argmax(axis=1)[:, None]
     targets = as_targets(y, index).reshape(n_rows, -1)
-    model.head_.encode(targets)  # Refuses another number of targets.
+    model.model_.head.encode(targets)  # Refuses another number of targets.
     return targets
 
 

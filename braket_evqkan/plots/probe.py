@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.runs.execution import evaluate_all
+from braket_evqkan.runs.measure import evaluate_all
 from braket_evqkan.tables import Column
 from braket_evqkan.tables.cells import match_labels
 from braket_evqkan.tables.names import find_columns, quote, quote_some
@@ -58,7 +58,7 @@ def some_of(shown: int, total: int, things: str) -> str:
     return f" ({shown} of {total:,} {things})" if shown < total else ""
 
 
-class Probe:
+class ColumnSweep:
     """Varies columns in some rows of `X`, or without `X` in one typical training row."""
 
     def __init__(self, model: Any, X: Any = None) -> None:
@@ -77,7 +77,7 @@ class Probe:
         """Values over a column's training range, or the positions of its categories."""
         if column.categories:
             return np.arange(len(column.categories))
-        maps = self.model.input_maps_
+        maps = self.model.model_.input_maps
         ends, (units, levels) = (
             maps.seen[:, column.first_feature],
             maps.corners[column.first_feature],
@@ -90,13 +90,13 @@ class Probe:
     def mapped(self, column: Column, values: Array) -> Array:
         """The network's features `[value, feature]` for values of one column."""
         block = column.one_hot(values.astype(int)) if column.categories else values[:, None]
-        return self.model.input_maps_.select(column.features)(block.astype(float))[0]
+        return self.model.model_.input_maps.select(column.features)(block.astype(float))[0]
 
     def respond(self, x: Array, settings: dict[Column, Array]) -> Array:
         """Targets or probabilities `[setting, row, response]`, with each setting in every row."""
         blocks = {column: self.mapped(column, values) for column, values in settings.items()}
         count, step = len(next(iter(blocks.values()))), max(1, CHUNK_CELLS // x.size)
-        head, parts = self.model.head_, []
+        head, parts = self.model.model_.head, []
         for first in range(0, count, step):
             varied = np.repeat(x[None], min(step, count - first), axis=0)
             for column, block in blocks.items():

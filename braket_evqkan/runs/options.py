@@ -1,39 +1,31 @@
 """The choices that decide which circuits a run sends and how their counts are read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from math import isfinite
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from braket_evqkan.circuits import shape
 from braket_evqkan.errors import InputError, require_choice, require_count
 
+if TYPE_CHECKING:
+    from braket.devices import Device
+
 DEFAULT_SHOTS = 1000
 MAX_SHOTS = 10**9
 MAX_NOISE_SCALE = 9
+MAX_COPIES = 10_000
 SYNTHESES = ("auto", *shape.SYNTHESES)
+
+_Options = TypeVar("_Options")
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The keywords of `model.run`, checked. `dataclasses.asdict` of them is JSON.
+    """The measuring keywords of `model.run`, whose docstring describes them, checked."""
 
-    device: where to run; see `evqkan devices`.
-    shots: for one row and one measurement setting, before postselection. 1,000 unless given;
-        "exact" samples only when asked to.
-    precision: instead of `shots`, the standard error wanted, in the target's units or as a
-        class probability.
-    synthesis: "split", "compact" or "toffoli"; "auto" chooses for each measurement setting.
-    seed: of the shots on a free device. Without one, every run draws new shots.
-    readout_correction: on a noisy device, measure the readout errors and undo them.
-    extrapolation: odd noise scales for zero-noise extrapolation; True means (1, 3).
-    reference_rows: how many extra rows to measure for a recalibration of the output.
-    native: compile to the device's own gates; False leaves that to the provider.
-    sample: run only this many of the rows, as a pilot.
-    """
-
-    device: str = "exact"
+    device: "str | Device" = "exact"
     shots: int | None = None
     precision: float | None = None
     synthesis: str = "auto"
@@ -43,11 +35,13 @@ class RunOptions:
     reference_rows: int = 0
     native: bool = True
     sample: int | None = None
+    copies: int | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.device, str):
+        if not (isinstance(self.device, str) or hasattr(self.device, "run")):
             raise InputError(
-                f"device must be a name such as 'local' or a device's ARN, not {self.device!r}."
+                "device must be a name such as 'local', a device's ARN or a Braket LocalSimulator, "
+                f"not {self.device!r}."
             )
         if self.shots is not None and self.precision is not None:
             raise InputError("Give shots or precision, not both: precision chooses the shots.")
@@ -66,6 +60,8 @@ class RunOptions:
             if self.reference_rows
             else 0
         )
+        if self.copies != "auto":
+            checked["copies"] = require_count("copies", self.copies, 1, MAX_COPIES)
         checked["precision"] = _check_precision(self.precision)
         checked["extrapolation"] = _check_scales(self.extrapolation)
         for name, value in checked.items():
@@ -73,14 +69,14 @@ class RunOptions:
 
     @property
     def uses_shots(self) -> bool:
-        return self.device != "exact" or self.shots is not None or self.precision is not None
+        exact = isinstance(self.device, str) and self.device.lower() == "exact"
+        return not exact or self.shots is not None or self.precision is not None
 
-    @classmethod
-    def take(cls, keywords: dict[str, Any]) -> tuple["RunOptions", dict[str, Any]]:
-        """Split keywords into run options and the others."""
-        others = dict(keywords)
-        names = [field.name for field in fields(cls) if field.name in others]
-        return cls(**{name: others.pop(name) for name in names}), others
+
+def pick(kind: type[_Options], arguments: Mapping[str, Any]) -> _Options:
+    """Build a dataclass of options from those of a call's `arguments` that are its fields."""
+    names = (field.name for field in fields(kind))  # type: ignore[arg-type]
+    return kind(**{name: arguments[name] for name in names if name in arguments})
 
 
 def _check_precision(precision: object) -> float | None:

@@ -11,11 +11,19 @@ from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.network import TrainedNetwork
-from braket_evqkan.runs.circuit_meter import Bench
-from braket_evqkan.runs.meter import ExactMeter, Probe
+from braket_evqkan.runs.measure import (
+    ExactMeasurer,
+    Probe,
+    RowGroup,
+    chunks,
+    evaluate_all,
+    measure_groups,
+)
 from braket_evqkan.runs.options import MAX_SHOTS
-from braket_evqkan.runs.rounds import Group, chunks, measure_groups
-from braket_evqkan.runs.schedule import Schedule
+from braket_evqkan.runs.schedule import (
+    DeviceSetup,
+    Schedule,
+)
 
 # With this many survivors no row is lost, and its error bar can be trusted.
 ENOUGH_KEPT = 30
@@ -32,18 +40,18 @@ KICKS, KICK_SIZE, KICKED_EXCESS = 8, 1.5, 1.7
 Excess = Callable[[Estimate], Array]
 
 
-class Forecast(ExactMeter):
+class Forecast(ExactMeasurer):
     """Expected counts, with the error bars that a device would give them.
 
     The device's noise is taken as white: a shot that suffers any error reads at random. With a
     `kick`, every value errs by `KICK_SIZE` standard errors, up or down in a pattern of that number.
     """
 
-    def __init__(self, bench: Bench, kick: int | None = None) -> None:
-        profile, self._kick = bench.profile, kick
-        super().__init__(replace(profile, min_shots=1), None, bench.scales)
+    def __init__(self, setup: DeviceSetup, kick: int | None = None) -> None:
+        profile, self._kick = setup.profile, kick
+        super().__init__(replace(profile, min_shots=1), None, setup.scales)
         # The built-in figures, not that day's, so that the run takes the shots that were priced.
-        self._bench = replace(bench, profile=find_profile(profile.arn)) if profile.arn else bench
+        self._setup = replace(setup, profile=find_profile(profile.arn)) if profile.arn else setup
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
         found = super().measure(probes)
@@ -51,7 +59,7 @@ class Forecast(ExactMeter):
 
     def _spoil(self, estimate: Estimate, shape: Shape) -> Estimate:
         width = estimate.values.shape[1]
-        if (fidelity := max(self._bench.fidelity(shape), MIN_FIDELITY)) < 1:
+        if (fidelity := max(self._setup.fidelity(shape), MIN_FIDELITY)) < 1:
             gain = sum(weight**2 for weight in extrapolation_weights(self.scales))
             added = gain * (1 - fidelity**2) / (estimate.shots * estimate.acceptance)
             covariance = estimate.covariance + added[:, None, None] * np.eye(width)
@@ -64,13 +72,17 @@ class Forecast(ExactMeter):
 
 
 def forecast_shots(
-    networks: Sequence[TrainedNetwork], x: Array, schedule: Schedule, bench: Bench, excess: Excess
+    networks: Sequence[TrainedNetwork],
+    x: Array,
+    schedule: Schedule,
+    setup: DeviceSetup,
+    excess: Excess,
 ) -> Array:
     """Return each row's shots; infinity where no number of shots would do."""
 
     def forecast(x: Array, shots: Array, kick: int | None = None) -> Estimate:
-        group = Group(x, np.ceil(np.minimum(shots, MAX_SHOTS)).astype(int))
-        return measure_groups(networks, schedule, [group], Forecast(bench, kick))[0]
+        group = RowGroup(x, np.ceil(np.minimum(shots, MAX_SHOTS)).astype(int))
+        return measure_groups(networks, schedule, [group], Forecast(setup, kick))[0]
 
     def solve(x: Array) -> Array:
         # The excess is a / shots + b / shots², where b is the allowance for few survivors.
@@ -93,3 +105,15 @@ def forecast_shots(
 
     shots = np.concatenate([solve(x[rows]) for rows in chunks(networks, len(x))])
     return np.ceil(LADDER ** np.ceil(np.log(shots) / np.log(LADDER)))
+
+
+def shots_needed(networks: Sequence[TrainedNetwork], x: Array, tried: int = 0) -> str:
+    """Say how many shots rows of low acceptance need, which is more than were `tried` in vain."""
+    acceptance = evaluate_all(networks, x)[1].min()
+    needed = max(ENOUGH_KEPT / max(acceptance, 1e-300), 10 * tried)
+    if needed > MAX_SHOTS:
+        return f"At acceptance {acceptance:.2g} no number of shots will do: use fewer layers."
+    return (
+        f"At acceptance {acceptance:.2g}, use about {float(f'{needed:.2g}'):,.0f} shots, or give "
+        "a precision, which chooses the shots for each row."
+    )

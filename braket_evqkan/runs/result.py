@@ -1,14 +1,21 @@
-"""What `model.run` returns."""
+"""What `model.run` returns: measured outputs in the user's units or classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError
+from braket_evqkan.measurement.estimate import Estimate
+from braket_evqkan.measurement.probabilities import allowed_stderr, log_odds, probability_stderr
+from braket_evqkan.model.heads import ClassificationHead, Head, RegressionHead
+from braket_evqkan.model.model import Model, Prepared, Table
+from braket_evqkan.runs.measure import evaluate_all
+from braket_evqkan.tables import name_rows
 
 
 @dataclass(eq=False, kw_only=True)
@@ -114,3 +121,119 @@ class ClassificationResult(RunResult):
         if self.shots.any():
             columns |= self._columns("stderr", self.probability_stderr)
         return columns
+
+
+class Rows(NamedTuple):
+    """The rows to run: features in [0, 1], and their `positions` in a table of `total` rows."""
+
+    x: Array
+    outside_range: Array
+    substituted: Array
+    positions: Array
+    total: int
+    table_index: pd.Index | None = None
+
+    @classmethod
+    def select(cls, table: Table, prepared: Prepared, chosen: Array | slice) -> "Rows":
+        if not (total := len(prepared.values)):
+            raise InputError("The table has no rows to run.")
+        x, outside = prepared.values[chosen], prepared.outside_range[chosen]
+        index = table.index if isinstance(table, pd.DataFrame) else None
+        substituted = (prepared.encoded.filled | prepared.encoded.unseen)[chosen]
+        return cls(x, outside, substituted, np.arange(total)[chosen], total, index)
+
+    @property
+    def labels(self) -> pd.Index:
+        index = self.table_index
+        return pd.Index(self.positions) if index is None else index[self.positions]
+
+    def name(self, rows: Array) -> str:
+        return name_rows(self.labels, rows)
+
+
+def excess(head: Head, precision: float, estimate: Estimate) -> Array:
+    """Return each row's variance over that which `precision` allows, for its worst output."""
+    if isinstance(head, ClassificationHead):
+        odds, stderr = _log_odds(head, estimate)
+        return (stderr / allowed_stderr(odds, precision)).max(axis=1) ** 2
+    return (_stderr(head, estimate) / precision).max(axis=1) ** 2
+
+
+def collect(
+    model: Model,
+    rows: Rows,
+    device: str,
+    parts: Iterable[tuple[slice, Estimate | None]],
+) -> RunResult:
+    """Gather the estimates of consecutive parts of the rows; None stands for the exact outputs."""
+    head, figures = model.head, dict[str, Any]()
+    for part, estimate in parts:
+        exact, acceptance = evaluate_all(model.trained_networks, rows.x[part])
+        if isinstance(head, RegressionHead):
+            found = _regressed(head, exact, estimate)
+        else:
+            found = _classified(head, exact, estimate)
+        if estimate:
+            kept, shots = np.rint([estimate.kept, estimate.shots]).astype(int)
+            acceptance = estimate.kept / np.maximum(estimate.shots, 1)
+        else:
+            kept = shots = np.zeros(len(exact), dtype=int)
+        found |= {"acceptance": acceptance, "kept": kept, "shots": shots}
+        for name, figure in found.items():
+            if name not in figures:
+                figures[name] = np.empty((len(rows.x), *figure.shape[1:]), figure.dtype)
+            figures[name][part] = figure
+    about: dict[str, Any] = {
+        "outside_range": rows.outside_range,
+        "substituted": rows.substituted,
+        "rows": rows.positions,
+        "pilot_labels": rows.labels if len(rows.x) < rows.total else None,
+        "device": device,
+        "notes": [],
+    }
+    if isinstance(head, RegressionHead):
+        return RunResult(names=list(model.target_names), **about | figures)
+    for name, prefix in (("values", ""), ("raw", "raw_"), ("exact", "exact_")):
+        figures[name] = _labels(head.classes, figures[f"{prefix}probabilities"])
+    return ClassificationResult(names=list(map(str, head.classes)), **about | figures)
+
+
+def _regressed(head: RegressionHead, exact: Array, estimate: Estimate | None) -> dict[str, Array]:
+    figures = {
+        "values": head.values(estimate.values if estimate else exact),
+        "raw": head.values(estimate.raw if estimate else exact),
+        "exact": head.values(exact),
+        "stderr": _stderr(head, estimate) if estimate else np.zeros(exact.shape),
+    }
+    return {name: head.shape_like_y(figure) for name, figure in figures.items()}
+
+
+def _stderr(head: RegressionHead, estimate: Estimate) -> Array:
+    return np.abs(head.slopes(estimate.values)) * estimate.stderr
+
+
+def _classified(
+    head: ClassificationHead, exact: Array, estimate: Estimate | None
+) -> dict[str, Array]:
+    chances = head.probabilities(estimate.values if estimate else exact)
+    stderr = probability_stderr(*_log_odds(head, estimate)) if estimate else np.zeros(chances.shape)
+    return {
+        "probabilities": chances,
+        "raw_probabilities": head.probabilities(estimate.raw if estimate else exact),
+        "exact_probabilities": head.probabilities(exact),
+        "probability_stderr": stderr,
+        "stderr": stderr[np.arange(len(chances)), chances.argmax(axis=1)],
+    }
+
+
+def _log_odds(head: ClassificationHead, estimate: Estimate) -> tuple[Array, Array]:
+    covariance = head.weights.T @ estimate.total_covariance @ head.weights
+    return log_odds(head.logits(estimate.values), covariance)
+
+
+def _labels(classes: Array, probabilities: Array) -> Array:
+    labels = np.asarray(classes)[probabilities.argmax(axis=1)]
+    if (lost := np.isnan(probabilities[:, 0])).any():
+        labels = labels.astype(object)
+        labels[lost] = None
+    return labels

@@ -4,14 +4,22 @@ Planning and running both take these decisions from here, so the plan is the run
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.shape import Shape, split_applies
+from braket_evqkan.cost.batching import Demand
+from braket_evqkan.cost.payment import Payment, resolve_profile
+from braket_evqkan.devices.check import check_circuits
+from braket_evqkan.devices.compiler import Template, calibration_circuits, compile_shape
+from braket_evqkan.devices.placement import estimated_fidelity
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.settings import group_paulis, strings_of
 from braket_evqkan.network import Network, PauliSum
@@ -19,6 +27,11 @@ from braket_evqkan.runs.options import RunOptions
 
 # "auto" gives up `split` where the device's minimum makes it take this many times the shots.
 MAX_SPLIT_MARKUP = 1.5
+# Each of the two calibration circuits gets this share of the run's shots, within these multiples
+# of one row's shots: its error then stays below a row's own, at a small part of the price.
+CALIBRATION_SHARE = 0.05
+CALIBRATION_MULTIPLES = (0.25, 4)
+MIN_CALIBRATION_SHOTS = 100
 
 
 @dataclass(frozen=True)
@@ -61,14 +74,14 @@ def make_schedule(
     scheduled = tuple(
         tuple(
             choose_settings(
-                strings_of(round_observables(network, layer)),
+                strings_of(round_observables(network, number)),
                 network,
-                layer + 1,
+                depth,
                 shots,
                 options.synthesis,
                 profile,
             )
-            for layer in range(network.n_layers)
+            for number, depth in enumerate(network.round_depths)
         )
         for network in networks
     )
@@ -76,9 +89,9 @@ def make_schedule(
 
 
 @lru_cache(maxsize=256)
-def round_observables(network: Network, layer: int) -> tuple[PauliSum, ...]:
-    """What is measured after `layer` (from 0): the next layer's features, or the outputs."""
-    if layer == network.n_layers - 1:
+def round_observables(network: Network, number: int) -> tuple[PauliSum, ...]:
+    """What is measured in round `number` (from 0): the next layer's features, or the outputs."""
+    if number == len(network.round_depths) - 1:
         return network.outputs
     identity = "I" * network.n_qubits
     return tuple(PauliSum(((0.5, pauli), (0.5, identity))) for pauli in network.feature_paulis)
@@ -136,3 +149,104 @@ def noise_scales(options: RunOptions, profile: Profile) -> tuple[int, ...]:
     """The noise scales at which every circuit runs. Without noise there is nothing to scale."""
     scales = options.extrapolation
     return scales if profile.noisy and isinstance(scales, tuple) and scales else (1,)
+
+
+@dataclass(frozen=True)
+class DeviceSetup:
+    """A device with the options that shape its circuits."""
+
+    profile: Profile
+    options: RunOptions
+
+    @classmethod
+    def resolve(cls, options: RunOptions, payment: Payment) -> Self:
+        """Look the device up without going online, with the limits that `payment` gives it."""
+        if payment.debias:  # IonQ's compiler does the debiasing, and native gates bypass it.
+            options = replace(options, native=False)
+        profile = resolve_profile(options.device, payment)
+        if not isinstance(options.device, str):  # The profile holds it; options must be JSON.
+            options = replace(options, device=profile.name)
+        return cls(profile, options)
+
+    @property
+    def scales(self) -> tuple[int, ...]:
+        return noise_scales(self.options, self.profile)
+
+    def template(self, shape: Shape, scale: int = 1) -> Template:
+        return compile_shape(shape, self.profile, native=self.options.native, fold=scale)
+
+    def fidelity(self, shape: Shape) -> float:
+        """The chance that a shot suffers no error, as far as the device's calibration tells."""
+        chip = self.profile.chip
+        if not (chip and (batch := self.template(shape).example).verbatim):
+            return 1.0
+        return estimated_fidelity(batch.gates, batch.measured_qubits, chip)
+
+    def survival(self, shape: Shape, acceptance: Array) -> Array:
+        """The share of shots that survive at worst: if any error makes a shot read at random."""
+        fidelity, by_chance = (
+            self.fidelity(shape),
+            0.5 ** len(self.template(shape).layout.postselected),
+        )
+        return fidelity * acceptance + (1 - fidelity) * by_chance
+
+    def demands(self, shape: Shape, shots: Array, purpose: str) -> list[Demand]:
+        """What a probe with `shots` [row] will request. Circuits that cannot run are refused."""
+        levels, rows = tally_shots(shots)
+        each, level = np.unique(
+            shots_per_circuit(levels, shape.strata, self.profile), return_inverse=True
+        )
+        circuits = np.bincount(level, rows).astype(int) * shape.strata
+        demands = []
+        for scale in self.scales:
+            batch = self.template(shape, scale).example
+            demands += [
+                self._demand(batch, purpose_at(purpose, scale), int(number), int(amount))
+                for number, amount in zip(circuits, each, strict=True)
+            ]
+        return demands
+
+    def calibration(self, shapes: Iterable[Shape], shots: Array) -> list[Request]:
+        """The circuits that measure the readout errors for `shapes`, if those get corrected."""
+        if not (self.profile.noisy and self.options.readout_correction):
+            return []
+        needed = {self.template(shape).measured_qubits for shape in shapes}
+        if self.profile.paid:
+            # One pair, so that the price does not depend on where that day's circuits lie.
+            # It could be too wide for an emulator.
+            needed = {tuple(sorted({qubit for qubits in needed for qubit in qubits}))}
+        levels, rows = tally_shots(shots)
+        least, most = (multiple * levels[-1] for multiple in CALIBRATION_MULTIPLES)
+        if self.options.precision:
+            least = levels[-1]
+        amount = np.clip(CALIBRATION_SHARE * (levels @ rows), least, most)
+        amount = max(int(amount), MIN_CALIBRATION_SHOTS, self.profile.min_shots)
+        return [
+            Request(
+                calibration_circuits(qubits, self.profile, native=self.options.native),
+                np.full(2, amount),
+                "calibration",
+            )
+            for qubits in _widest(needed)
+        ]
+
+    def calibration_demands(self, calibration: Sequence[Request]) -> list[Demand]:
+        return [self._demand(r.circuits, r.purpose, 2, int(r.shots[0])) for r in calibration]
+
+    def _demand(self, batch: CircuitBatch, purpose: str, circuits: int, shots: int) -> Demand:
+        # More shots than a task takes are spread over several tasks.
+        check_circuits(batch, min(shots, self.profile.max_shots), self.profile)
+        return Demand(purpose, circuits, shots, batch.n_gates, len(batch.measured_qubits))
+
+
+def purpose_at(purpose: str, scale: int) -> str:
+    return purpose if scale == 1 else "mitigation"
+
+
+def _widest(needed: set[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Choose sets of qubits, widest first, until every qubit is in one."""
+    chosen: list[tuple[int, ...]] = []
+    for qubits in sorted(needed, key=lambda qubits: (-len(qubits), qubits)):
+        if set(qubits).difference(*chosen):
+            chosen.append(qubits)
+    return chosen

@@ -5,16 +5,45 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import hadamard
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.network import Network
+from braket_evqkan.model.model import Penalty, evaluate
+from braket_evqkan.model.presets import REFERENCE_SHOTS
+from braket_evqkan.network import Network, splines
 from braket_evqkan.progress import progress
-from braket_evqkan.training.descent import angle_curvature, descend, thread_pools
-from braket_evqkan.training.losses import ALL, REFERENCE_SHOTS, Loss
-from braket_evqkan.training.objective import Objective, Penalty, evaluate
-from braket_evqkan.training.outcome import Outcome
+from braket_evqkan.training.descent import Descent, angle_curvature, descend, thread_pools
+from braket_evqkan.training.losses import ALL, Loss
+from braket_evqkan.training.objective import Objective
 from braket_evqkan.training.prior import Prior
-from braket_evqkan.training.start import starting_params
+
+_SCATTER = 0.3
+
+
+def starting_params(networks: Sequence[Network], rng: np.random.Generator) -> Array:
+    """Zeros for the paper's activation, as in the paper; otherwise small random constants."""
+    if networks[0].activation == "acos":
+        return np.zeros(sum(network.n_params for network in networks))
+    return np.concatenate([_start(network, rng) for network in networks])
+
+
+def _start(network: Network, rng: np.random.Generator) -> Array:
+    params, k = np.zeros(network.n_params), network.n_indices
+    for layer in range(network.n_layers):
+        coefficients = network.coefficients(params, layer)
+        # Outputs are flat in the angles at 0, and steepest at π/2.
+        angles = rng.normal(0 if layer else np.pi / 2, _SCATTER, (k, 1))
+        angles = angles + rng.normal(0, _SCATTER, (k, k))
+        if network.wiring != "dense":
+            coefficients += (angles if network.wiring == "row" else angles.T)[:, None]
+            continue
+        coefficients += angles.ravel() / len(coefficients)
+        if layer:
+            # A later layer starts by handing its features on, or no gradient would pass through.
+            signs = np.repeat(hadamard(k), k, axis=1)[1:, None]
+            coefficients[1:] -= signs * (2 * splines.straight_line(network.n_splines) - 1)[:, None]
+    return params
+
 
 FINAL_STEPS = 150
 _STAGES, _FEWEST_STAGES, _PATIENCE, _STAGE_STEPS = 12, 4, 2, 30
@@ -45,7 +74,7 @@ class _Stage:
     strength: float
     acceptance_weight: float
     covariance: Array
-    outcome: Outcome
+    outcome: Descent
 
 
 def train(
@@ -55,7 +84,7 @@ def train(
     loss: Loss,
     rng: np.random.Generator,
     max_iter: int | None,
-) -> Outcome:
+) -> Descent:
     """Choose the prior and its strength on held-out rows, then finish on all of them."""
     # More BLAS threads slow these small products, and make the result depend on the cores.
     with thread_pools().limit(limits=1, user_api="blas"):
@@ -103,13 +132,13 @@ class _Search:
         advance(n_stages - len(stages))
         return stages[best]
 
-    def finish(self, stage: _Stage, steps: int) -> Outcome:
+    def finish(self, stage: _Stage, steps: int) -> Descent:
         objective = self._objective(ALL, stage.covariance, stage.strength, stage.acceptance_weight)
         return stage.outcome.then(descend(objective, self.prior, stage.outcome.params, steps))
 
     def _stages(self, curved: float, n_stages: int, steps: int) -> Iterator[_Stage]:
         starts = [starting_params(self.networks, self.rng) for _ in self.folds]
-        outcomes = [Outcome(start, None, [], {}) for start in starts]
+        outcomes = [Descent(start, None, [], {}) for start in starts]
         covariances = [self.prior.initial(curved)] * len(starts)
         weight, raised = self._validate(outcomes)[1], 1.0
         for strength in _RELAXATION ** -np.arange(n_stages, dtype=float):
@@ -136,7 +165,7 @@ class _Search:
         penalty = Penalty(smoothness + noise * self.prior.steepness, acceptance_weight)
         return Objective(self.networks, x, self.loss.mean_over(rows), penalty)
 
-    def _validate(self, outcomes: list[Outcome]) -> tuple[float, float]:
+    def _validate(self, outcomes: list[Descent]) -> tuple[float, float]:
         """The loss that held-out rows would have from shots, and the weight for acceptance."""
         parts = []
         for (_, rows), outcome in zip(self.folds, outcomes, strict=True):

@@ -2,17 +2,41 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 from threadpoolctl import ThreadpoolController
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.model.model import HistoryEntry, Model, Penalty, evaluate
 from braket_evqkan.network import Network
 from braket_evqkan.training.losses import Loss
-from braket_evqkan.training.objective import Objective, evaluate
-from braket_evqkan.training.outcome import Outcome
+from braket_evqkan.training.objective import Objective
 from braket_evqkan.training.prior import Prior
+
+
+class Descent(NamedTuple):
+    """Where an optimiser ended, and its loss at each step on the way."""
+
+    params: Array
+    penalty: Penalty | None
+    losses: list[float]
+    validation: dict[int, float]  # The validation loss after some of the steps.
+
+    def then(self, later: "Descent") -> "Descent":
+        """This run, continued by one that had no validation."""
+        return later._replace(losses=self.losses + later.losses, validation=self.validation)
+
+    def apply(self, model: Model) -> Model:
+        """`model` where this descent ended, with these steps added to its history."""
+        steps = enumerate(self.losses, len(model.history) + 1)
+        entries: list[HistoryEntry] = [{"step": step, "loss": loss} for step, loss in steps]
+        for step, loss in self.validation.items():
+            entries[step - 1]["validation_loss"] = loss
+        history = (*model.history, *entries)
+        return model.with_params(self.params, penalty=self.penalty, history=history)
+
 
 # The median acceptance that training insists on, which leaves unseen rows room to reach 0.6.
 _ACCEPTANCE = 0.7
@@ -24,7 +48,7 @@ thread_pools = cache(ThreadpoolController)
 
 def descend(
     objective: Objective, prior: Prior, start: Array, steps: int, nudge: Array | None = None
-) -> Outcome:
+) -> Descent:
     """Descend at most `steps` steps, and again with more weight on acceptance while it is low.
 
     `nudge` moves the start: a random array like it, of the size of the change to an angle.
@@ -45,7 +69,7 @@ def descend(
             break
         penalty = replace(penalty, acceptance=3 * penalty.acceptance)
         objective = Objective(networks, objective.x, loss, penalty)
-    return Outcome(params, penalty, losses, {})
+    return Descent(params, penalty, losses, {})
 
 
 def angle_curvature(network: Network, loss: Loss) -> float:

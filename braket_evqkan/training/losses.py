@@ -8,13 +8,12 @@ from scipy.special import softmax
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.heads import Head, RegressionHead, Warp
+from braket_evqkan.model.presets import REFERENCE_SHOTS
 from braket_evqkan.network._simd.lanes import WIDTH
 from braket_evqkan.network.network import checked
 from braket_evqkan.training import kernels
 
 ALL = slice(None)
-# Defaults are chosen to hold up at this many shots a row.
-REFERENCE_SHOTS = 1000
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """A model's training loss and its exact gradient, as a function of the parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
+from braket_evqkan.model.model import Penalty
 from braket_evqkan.network import Network
 from braket_evqkan.network._simd.lanes import WIDTH
 from braket_evqkan.network.chunks import map_in_threads
@@ -19,32 +18,6 @@ from braket_evqkan.training.losses import Loss
 _CHUNK_ROWS, _CHUNK_WORK = 2048, 10_000
 Chunk = tuple[Array, Array, Array]
 Part = tuple[float, Array]
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """`½ Σ cᵀ·smoothness[group]·c` over all splines `c`, and the weight of `-log(acceptance)`."""
-
-    smoothness: Array
-    acceptance: float
-
-    def __call__(self, params: Array) -> tuple[float, Array]:
-        """The smoothness term and its gradient."""
-        gradient = (self.smoothness @ params.reshape(*self.smoothness.shape[:2], -1)).ravel()
-        return 0.5 * float(np.dot(params, gradient)), gradient
-
-
-def param_slices(networks: Sequence[Network]) -> list[slice]:
-    """Where each network's parameters lie in a model's flat array."""
-    ends = accumulate((network.n_params for network in networks), initial=0)
-    return [slice(*pair) for pair in pairwise(ends)]
-
-
-def evaluate(networks: Sequence[Network], params: Array, x: Array) -> tuple[Array, Array]:
-    """All outputs as `[row, output]`, and acceptance as `[row, network]`."""
-    parts = zip(networks, param_slices(networks), strict=True)
-    outputs, acceptance = zip(*(n.evaluate(params[own], x) for n, own in parts), strict=True)
-    return np.hstack(outputs), np.stack(acceptance, axis=1)
 
 
 class Objective:

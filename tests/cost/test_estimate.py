@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from braket_evqkan.cost.batching import Demand, Plan, Round
+from braket_evqkan.cost.batching import Demand, Round, Workload
 from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.cost.payment import Payment, resolve_profile
 from braket_evqkan.errors import InputError
@@ -15,7 +15,7 @@ RESERVATION = "arn:aws:braket:us-east-1:123456789012:reservation/1f"
 def estimate(device, *demands, repeats=1, job=None, **terms):
     payment = Payment(**terms)
     demands = demands or (Demand("prediction", 100, 1000, 30, 3),)
-    plan = Plan(resolve_profile(device, payment), (Round(demands, repeats),))
+    plan = Workload(resolve_profile(device, payment), (Round(demands, repeats),))
     return price_plan(plan, payment, **job or {})
 
 

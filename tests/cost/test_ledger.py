@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from braket_evqkan.cost.batching import Demand, Plan, Round
+from braket_evqkan.cost.batching import Demand, Round, Workload
 from braket_evqkan.cost.cap import Cap, CapError
 from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.cost.ledger import BusyError, Journal, Ledger, new_run_id
@@ -18,7 +18,7 @@ def new_run():
 
 def cap_for(circuits, **terms):
     """A cap on work that costs 8.30 a circuit."""
-    plan = Plan(find_profile("ionq"), (Round((Demand("prediction", circuits, 100),)),))
+    plan = Workload(find_profile("ionq"), (Round((Demand("prediction", circuits, 100),)),))
     return Cap(Ledger(), Payment(max_cost=1000, **terms), price_plan(plan))
 
 

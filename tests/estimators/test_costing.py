@@ -76,7 +76,6 @@ def test_a_free_device_costs_only_a_jobs_instance(model, device):
         ((EVQKANRegressor(), X), {}, "Pass a fitted model"),
         ((EVQKANRegressor(), 5), {"n_layers": 2}, "its own sizes"),
         ((None, 5), {"job_minutes": -1}, "job_minutes must be"),
-        ((None, 5), {"shot": 5}, "no option 'shot'"),
         ((), {"paper_protocol": True, "optimizer": "adam"}, "fixes its own optimizer"),
     ],
 )

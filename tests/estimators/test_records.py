@@ -67,8 +67,8 @@ def test_a_record_of_the_first_format_still_gives_what_it_reported():
     ("change", "message"),
     [
         ({"version": 2}, "newer than this release"),
-        ({"measurements": []}, "damaged run record"),
-        ({"features": "none"}, "damaged run record"),
+        ({"measurements": []}, "is damaged"),
+        ({"features": "none"}, "is damaged"),
         ({"features": [], "positions": [], "outside_range": [], "substituted": []}, "damaged"),
         ({"format": "braket-evqkan model"}, "not a braket-evqkan run record"),
     ],

@@ -10,10 +10,10 @@ from braket.devices import LocalSimulator
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.runner import Runner
 from braket_evqkan.measurement.postselection import PostselectionError, postselect
 from braket_evqkan.paper.tasks import fitting_task
 from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.runs.schedule import DeviceSetup
 from tests.devices.chips import even_emulator
 
 X = pd.DataFrame(np.random.default_rng(0).random((120, 3)), columns=["a", "b", "c"])
@@ -206,7 +206,7 @@ def test_circuits_for_a_device_are_native_and_take_one_row(model):
 
 
 def test_bad_requests_are_refused_before_any_work(model, tmp_path):
-    with pytest.raises(InputError, match="no option 'shot'"):
+    with pytest.raises(TypeError, match="'shot'"):
         model.run(X, shot=5)
     with pytest.raises(
         InputError, match="more than the limit of 1,000,000,000 shots for rows 0, 1"
@@ -219,9 +219,11 @@ def test_bad_requests_are_refused_before_any_work(model, tmp_path):
 def test_a_run_can_be_checked_offline_without_being_started(model):
     options, rigetti = RunOptions(shots=10, readout_correction=False), find_profile("rigetti")
 
-    assert Runner(model, X, options).check(rigetti).shots == 10 * len(X)
+    plan = model.plan_run(X, DeviceSetup(rigetti, options))
+    plan.check()
+    assert plan.workload.shots == 10 * len(X)
     with pytest.raises(PostselectionError, match="Fewer than 3"):
-        Runner(scrambled(model), X, options).check(rigetti)
+        scrambled(model).plan_run(X, plan.setup).check()
 
 
 def test_rows_that_would_waste_money_are_refused_before_the_first_task(model, aws):

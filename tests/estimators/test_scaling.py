@@ -19,7 +19,7 @@ skewed = st.builds(
 
 @given(columns | skewed)
 def test_an_input_map_rises_within_the_unit_interval_and_reads_back(values):
-    maps = InputMaps.from_json(InputMaps.learn(values).to_json())
+    maps = InputMaps.learn(values)
     mapped = maps(np.sort(np.r_[values, [[-1e300], [1e300]]], axis=0))[0][:, 0]
     assert 0 <= mapped[0] <= mapped[-1] <= 1
     assert (np.diff(mapped) >= 0).all()

@@ -11,8 +11,8 @@ import pytest
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, load
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.postselection import PostselectionError
-from braket_evqkan.training.device import trainer
-from braket_evqkan.training.device.checkpoint import read_checkpoint
+from braket_evqkan.training.device import tuning as trainer
+from braket_evqkan.training.device.checkpoint import Checkpoint
 from tests.devices.chips import even_emulator
 
 X = np.random.default_rng(0).uniform(size=(400, 2))
@@ -133,7 +133,7 @@ def test_each_step_is_reported():
 
 @pytest.mark.parametrize("optimizer", ["adam", "spsa", "cobyla"])
 def test_steps_with_no_survivor_have_no_loss(model, optimizer, monkeypatch):
-    monkeypatch.setattr("braket_evqkan.estimators.tuner.MIN_EXPECTED_KEPT", 0)
+    monkeypatch.setattr("braket_evqkan.training.device.plan.MIN_EXPECTED_KEPT", 0)
     keywords = {"shots": 1, "synthesis": "compact", "batch_size": 1, "learning_rate": 10}
     report = model.tune(X, Y, optimizer=optimizer, steps=80, seed=0, **keywords).tuning_
     assert all((entry["loss"] is None) == (entry["lost_rows"] == 1) for entry in report.history)
@@ -211,14 +211,17 @@ def test_a_checkpoint_of_other_work_or_a_damaged_one_is_refused_and_kept(fitted,
 
 def test_a_checkpoint_of_format_1_opens():
     path = Path(__file__).with_name("checkpoint_v1.json")
-    saved = read_checkpoint(path, json.loads(path.read_text())["work"], n_params=16)
-    assert (saved.state.step, saved.history[1]["step"], len(saved.calibrations[0])) == (2, 2, 2)
+    saved = Checkpoint.read(path)
+    assert (saved.state.step, saved.history[1]["step"], len(saved.calibrations[0].counts)) == (
+        2,
+        2,
+        2,
+    )
 
 
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"step": 3}, "no option 'step'.*Training adds optimizer, steps"),
         ({"callback": 3}, "callback must be"),
         ({"checkpoint": "no/such/folder.json"}, "no folder"),
         ({"device": "nowhere"}, "nowhere"),

@@ -8,9 +8,14 @@ import numpy as np
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import probabilities
 from braket_evqkan.measurement.counts import Counts
+from braket_evqkan.model.heads import RegressionHead
+from braket_evqkan.model.input_maps import InputMaps
+from braket_evqkan.model.model import Model
+from braket_evqkan.model.presets import Hyperparameters
 from braket_evqkan.network import Network, PauliSum, TrainedNetwork
-from braket_evqkan.runs.rounds import Group, measure_groups
+from braket_evqkan.runs.measure import RowGroup, measure_groups
 from braket_evqkan.runs.schedule import make_schedule
+from braket_evqkan.tables import Schema
 
 PRESETS = {"default": ("uniform", "linear", "dense"), "paper": ("ry_rx", "acos", "row")}
 SUM = "0.6*Z0 Z1 - 0.3*X0 Y1 + 0.2*X1 + 0.1"
@@ -23,10 +28,25 @@ def random_network(seed, preset="default", n_layers=1, outputs=("Z0 Z1",), sprea
     return TrainedNetwork(network, np.random.default_rng(seed).normal(0, spread, network.n_params))
 
 
-def measure(trained, x, shots, options, profile, meter):
+def model_of(networks):
+    """A regression model whose features and targets are the networks' own inputs and outputs."""
+    n_outputs = sum(len(each.network.outputs) for each in networks)
+    zeros, ones = np.zeros(n_outputs), np.ones(n_outputs)
+    return Model(
+        Hyperparameters(),
+        Schema.learn(np.eye(4)),
+        InputMaps.identity(4),
+        tuple(each.network for each in networks),
+        np.concatenate([each.params for each in networks]),
+        RegressionHead(zeros, ones, zeros, zeros, ones, flat=False),
+        tuple(f"y{k}" for k in range(n_outputs)),
+    )
+
+
+def measure(trained, x, shots, options, profile, measurer):
     shots = np.broadcast_to(shots, len(x))
     schedule = make_schedule([trained.network], shots, options, profile)
-    return measure_groups([trained], schedule, [Group(x, shots)], meter)[0]
+    return measure_groups([trained], schedule, [RowGroup(x, shots)], measurer)[0]
 
 
 class MisreadingSampler:

@@ -6,7 +6,7 @@ import numpy as np
 
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.gates import Gate
-from braket_evqkan.cost.batching import Demand, Plan, Round
+from braket_evqkan.cost.batching import Demand, Round, Workload
 from braket_evqkan.cost.paid_run import open_paid_run
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.sampler import Request
@@ -31,7 +31,7 @@ def run_work(device, count=3, shots=100, *, rounds=1, first=0, idle_gates=0, ide
     def make_plan(profile):
         levels = Counter(np.maximum(shots, profile.min_shots).tolist())
         demands = [Demand("prediction", n, level, gates, QUBITS) for level, n in levels.items()]
-        return Plan(profile, (Round(tuple(demands), rounds),))
+        return Workload(profile, (Round(tuple(demands), rounds),))
 
     payment = Payment(**{"max_cost": 10_000} | terms)
     with open_paid_run(device, payment, identity, make_plan) as paid:

@@ -9,13 +9,25 @@ from braket_evqkan.cost.batching import Demand
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.errors import InputError
-from braket_evqkan.runs.circuit_meter import Bench, CircuitMeter
-from braket_evqkan.runs.execution import Execution, choose_reference
+from braket_evqkan.estimators.costing import ModelSizes
+from braket_evqkan.runs.measure import CircuitMeasurer, Execution, choose_reference
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.planning import plan_run, plan_sizes, schedule_run
-from tests.runs.networks import PRESETS, SUM, random_network
+from braket_evqkan.runs.plan import PredictionPlan, sized_workload
+from braket_evqkan.runs.schedule import DeviceSetup
+from tests.runs.networks import PRESETS, SUM, model_of, random_network
 
 IONQ, RIGETTI = find_profile("ionq"), find_profile("rigetti")
+
+
+def plan_run(networks, x, options, profile):
+    return PredictionPlan.of(model_of(networks), x, DeviceSetup(profile, options))
+
+
+def plan_sizes(rows, options, profile, **sizes):
+    shape = ModelSizes(**sizes)
+    return sized_workload(
+        shape.networks(rows), rows, DeviceSetup(profile, options), shape.acceptance
+    )
 
 
 class CountingSampler(SimulatedSampler):
@@ -50,14 +62,15 @@ def test_a_run_requests_exactly_its_plan(device, preset, n_layers, amount, **mit
     ]
     x = np.random.default_rng(0).random((3, 4))
     profile, options = find_profile(device), RunOptions(device, **amount, **mitigation)
-    schedule, bench = schedule_run(networks, x, options, profile), Bench(profile, options)
+    planned = plan_run(networks, x, options, profile)
+    schedule, setup = planned.schedule, planned.setup
     sampler = CountingSampler(profile)
-    meter = CircuitMeter(sampler, bench, bench.calibration(schedule.shapes, schedule.shots))
+    measurer = CircuitMeasurer(sampler, setup, setup.calibration(schedule.shapes, schedule.shots))
     reference = choose_reference(networks, schedule.reference_rows)
 
-    list(Execution(networks, schedule, x, reference, meter).estimates([slice(0, 3)]))
+    list(Execution(networks, schedule, x, reference, measurer).estimates([slice(0, 3)]))
 
-    plan = plan_run(networks, x, options, profile)
+    plan = planned.workload
     assert [round_.demands for round_ in plan.rounds] == sampler.rounds
     assert plan.upper_bound == (n_layers > 1)
 
@@ -68,7 +81,9 @@ def test_sizes_alone_give_the_plan_of_a_model_of_those_sizes(preset):
 
     plan = plan_sizes(10**9, options, RIGETTI, n_layers=3, preset=preset)
 
-    assert plan == plan_run([random_network(0, preset, 3)], 10**9, options, RIGETTI)
+    assert plan == sized_workload(
+        [random_network(0, preset, 3).network], 10**9, DeviceSetup(RIGETTI, options)
+    )
     assert plan.shots == 10**9 * 4000 * {"default": 3, "paper": 5}[preset] + 2 * 16_000
 
 
@@ -96,7 +111,7 @@ def test_precision_takes_the_shots_that_were_priced_whatever_that_days_calibrati
     live = type(RIGETTI).from_capabilities(document, arn=RIGETTI.arn)
     networks, x = [random_network(0, n_layers=2)], np.random.default_rng(0).random((5, 4))
 
-    plans = [plan_run(networks, x, RunOptions(precision=0.05), p) for p in (RIGETTI, live)]
+    plans = [plan_run(networks, x, RunOptions(precision=0.05), p).workload for p in (RIGETTI, live)]
 
     assert (plans[0].circuits, plans[0].shots) == (plans[1].circuits, plans[1].shots)
 

@@ -6,10 +6,9 @@ from hypothesis import strategies as st
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.network import postselected_states
-from braket_evqkan.runs.circuit_meter import Bench, CircuitMeter
-from braket_evqkan.runs.meter import ExactMeter, Probe
+from braket_evqkan.runs.measure import CircuitMeasurer, ExactMeasurer, Probe
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.schedule import choose_settings, make_schedule
+from braket_evqkan.runs.schedule import DeviceSetup, choose_settings, make_schedule
 from tests.runs.networks import MISREADING, PRESETS, SUM, MisreadingSampler, measure, random_network
 
 EXACT, LOCAL = find_profile("exact"), find_profile("local")
@@ -17,7 +16,7 @@ EXACT, LOCAL = find_profile("exact"), find_profile("local")
 
 def expecting_meters(options):
     sampler = SimulatedSampler(LOCAL, expected=True)
-    return ExactMeter(EXACT, None), CircuitMeter(sampler, Bench(LOCAL, options))
+    return ExactMeasurer(EXACT, None), CircuitMeasurer(sampler, DeviceSetup(LOCAL, options))
 
 
 @given(
@@ -64,8 +63,8 @@ def test_intervals_cover_in_93_to_97_percent(preset, n_layers, spread, outputs, 
         x = generator.random((800, 4))
         exact, acceptance = trained.network.evaluate(trained.params, x)
         shots = np.ceil(kept / acceptance).astype(int)
-        meter = ExactMeter(EXACT, generator)
-        found = measure(trained, x, shots, RunOptions(synthesis=synthesis), EXACT, meter)
+        measurer = ExactMeasurer(EXACT, generator)
+        found = measure(trained, x, shots, RunOptions(synthesis=synthesis), EXACT, measurer)
         covered.append(np.abs(found.values - exact) <= 1.96 * found.stderr)
 
     assert 0.93 <= np.mean(covered) <= 0.97
@@ -76,7 +75,7 @@ def test_the_covariance_of_deep_outputs_is_their_scatter_over_repeated_runs():
     x = np.full((4000, 4), 0.3)
 
     found = measure(
-        trained, x, 10**6, RunOptions(), EXACT, ExactMeter(EXACT, np.random.default_rng(0))
+        trained, x, 10**6, RunOptions(), EXACT, ExactMeasurer(EXACT, np.random.default_rng(0))
     )
 
     np.testing.assert_allclose(np.cov(found.values.T), found.covariance.mean(axis=0), rtol=0.1)
@@ -86,13 +85,15 @@ def test_the_covariance_of_deep_outputs_is_their_scatter_over_repeated_runs():
 def test_intervals_cover_once_unequal_readout_errors_are_corrected(n_layers, synthesis):
     """A short calibration makes its own noise as large as that of the rows."""
     generator, options = np.random.default_rng(0), RunOptions(synthesis=synthesis)
-    bench, shots, covered, raw = Bench(MISREADING, options), np.full(2, 4000), [], []
+    setup, shots, covered, raw = DeviceSetup(MISREADING, options), np.full(2, 4000), [], []
     for seed in range(400):
         trained = random_network(seed, "default", n_layers, spread=1.5, n_qubits=2)
         x = generator.random((2, 4))
         shapes = make_schedule([trained.network], shots, options, MISREADING).shapes
-        meter = CircuitMeter(MisreadingSampler(generator), bench, bench.calibration(shapes, shots))
-        found = measure(trained, x, shots, options, MISREADING, meter)
+        measurer = CircuitMeasurer(
+            MisreadingSampler(generator), setup, setup.calibration(shapes, shots)
+        )
+        found = measure(trained, x, shots, options, MISREADING, measurer)
         exact, _ = trained.network.evaluate(trained.params, x)
         covered.append(np.abs(found.values - exact) <= 1.96 * found.stderr)
         raw.append(np.abs(found.raw - exact) <= 1.96 * found.stderr)
@@ -103,12 +104,12 @@ def test_intervals_cover_once_unequal_readout_errors_are_corrected(n_layers, syn
 
 def test_a_lost_row_is_not_measured_again_and_spoils_no_other():
     trained, x = random_network(0, n_layers=3, spread=3), np.random.default_rng(0).random((200, 4))
-    meter = ExactMeter(EXACT, np.random.default_rng(0))
-    meter.log = []
+    measurer = ExactMeasurer(EXACT, np.random.default_rng(0))
+    measurer.log = []
 
-    found = measure(trained, x, 8, RunOptions(), EXACT, meter)
+    found = measure(trained, x, 8, RunOptions(), EXACT, measurer)
 
-    rows = [len(probe.rows) for probe, _ in meter.log]
+    rows = [len(probe.rows) for probe, _ in measurer.log]
     assert 200 == rows[0] > rows[1] > rows[2] > np.sum(~found.lost) > 0
     np.testing.assert_array_equal(found.lost, found.kept == 0)
     assert (found.stderr[~found.lost] > 0).all()
@@ -130,8 +131,8 @@ def test_any_paulis_after_any_angles_give_the_ratio_and_its_denominator():
     numerators = np.einsum("ra,pab,rb->rp", states.conj(), matrices, states).real
     settings = choose_settings(paulis, network, 2, np.full(3, 100), "auto", LOCAL)
 
-    for meter in expecting_meters(RunOptions()):
-        found = meter.measure([Probe(each, start, angles, np.full(3, 100)) for each in settings])
+    for measurer in expecting_meters(RunOptions()):
+        found = measurer.measure([Probe(each, start, angles, np.full(3, 100)) for each in settings])
 
         for setting, estimate in zip(settings, found, strict=True):
             own = numerators[:, [paulis.index(pauli) for pauli in setting.paulis]]

@@ -45,7 +45,7 @@ def test_the_default_losses_are_their_formulas():
             fit = np.mean((model.predict(X) - y) ** 2) / y.var() / 2
         else:
             fit = -np.log(model.predict_proba(X)[np.arange(30), y.astype(int)]).mean()
-        penalty = model.penalty_
+        penalty = model.model_.penalty
         extra = penalty(model.params_)[0] - penalty.acceptance * np.log(model.acceptance(X)).mean()
         assert_allclose(model.objective(X, y)(model.params_)[0], fit + extra)
 

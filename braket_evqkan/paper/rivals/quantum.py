@@ -1,15 +1,17 @@
 """The paper's quantum rivals, each on 4 qubits and trained by COBYLA on equation 7."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.cost.money import Amount
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.compiler import compile_circuits
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import require_count
+from braket_evqkan.files import PathLike
 from braket_evqkan.paper.rivals.ansatz import (
     CANONICAL_LAYER,
     ROTATION_POOL,
@@ -18,9 +20,10 @@ from braket_evqkan.paper.rivals.ansatz import (
     SplineRotations,
 )
 from braket_evqkan.paper.rivals.base import Rival
-from braket_evqkan.paper.rivals.shots import RivalResult, RivalRun, build_circuits
+from braket_evqkan.paper.rivals.shots import RivalPlan, RivalResult, build_circuits
 from braket_evqkan.paper.rivals.simulation import N_QUBITS, AnsatzGate
-from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
+from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions, pick
+from braket_evqkan.runs.schedule import DeviceSetup
 from braket_evqkan.training.cobyla import minimize_cobyla
 from braket_evqkan.training.losses import AbsoluteError
 
@@ -48,17 +51,31 @@ class QuantumRival(Rival):
         shots: int = DEFAULT_SHOTS,
         *,
         seed: int | None = None,
-        **payment: Any,
+        max_cost: Amount | None = None,
+        budget: Amount | None = None,
+        prices: Mapping[str, Amount] | None = None,
+        tags: Mapping[str, str] | None = None,
+        debias: bool = Payment.debias,
+        reservation_arn: str | None = None,
+        resume: bool | str = Payment.resume,
+        poll_timeout: float = Payment.poll_timeout,
+        s3_folder: str | None = None,
+        ledger: PathLike | None = None,
     ) -> RivalResult:
         """Predict from `shots` shots a row and round, on any device that EVQKAN runs on.
 
         A VQKAN takes one round a layer. On a noisy device each round has two more circuits, which
-        correct the readout. A paid device needs `max_cost`, and takes the other terms of `Payment`.
+        correct the readout.
+
+        Args:
+            X: The rows.
+            device, shots, seed, max_cost, budget, prices, tags, debias, reservation_arn, resume,
+                poll_timeout, s3_folder, ledger: As for `EVQKANRegressor.run`.
         """
-        options = RunOptions(device, shots, seed=seed)
-        x = self._circuit_inputs(X)
-        run = RivalRun(self.ansatz_, self.params_, x, options.shots or DEFAULT_SHOTS)
-        return run.carry_out(device, options.seed, Payment(**payment))
+        payment = pick(Payment, locals())
+        options = RunOptions("local" if device == "exact" else device, shots, seed=seed)
+        setup, x = DeviceSetup.resolve(options, payment), self._circuit_inputs(X)
+        return RivalPlan(setup, self.ansatz_, self.params_, x).carry_out(payment)
 
     def circuits(self, X: Any, device: str = "local") -> list["Circuit"]:
         """Each row's last circuit as `device` would get it, with exact features between layers."""

@@ -2,27 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from hashlib import sha256
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from pydantic import JsonValue
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.gates import Gate, gate, rotation
 from braket_evqkan.circuits.shape import Layout
-from braket_evqkan.cost.batching import Demand, Plan, Round
+from braket_evqkan.cost.batching import Demand, Round, Workload
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.compiler import calibration_circuits, compile_circuits
-from braket_evqkan.devices.profile import Profile, find_profile
+from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import Request, Sampler
-from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.measurement.decoder import decode
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.paper.rivals.ansatz import Ansatz
 from braket_evqkan.paper.rivals.simulation import N_QUBITS, AnsatzGate
+from braket_evqkan.runs.device import open_device
+from braket_evqkan.runs.options import DEFAULT_SHOTS
+from braket_evqkan.runs.plan import Plan, digest
 
 _OUTPUT = "ZZII"
 _FEATURES = ("ZIII", "IZII", "IIZI", "IIIZ")
@@ -44,61 +47,65 @@ class RivalResult:
 
 
 @dataclass(frozen=True, eq=False)
-class RivalRun:
-    """The rows `x`, each to be measured with `shots` shots a round."""
+class RivalPlan(Plan):
+    """Predicting the rows `x` with a rival's `ansatz`."""
 
     ansatz: Ansatz
     params: Array
     x: Array
-    shots: int
 
-    def carry_out(self, device: str, seed: int | None, payment: Payment) -> RivalResult:
-        profile = find_profile(device)
-        if not profile.paid:
-            profile = find_profile("local") if profile.kind == "exact" else profile
-            return self._measure(SimulatedSampler(profile, seed), profile)
+    @property
+    def shots(self) -> int:
+        return max(self.options.shots or DEFAULT_SHOTS, self.profile.min_shots)
 
-        from braket_evqkan.cost.paid_run import open_paid_run
-
-        work = repr((self.ansatz, self.x.shape, self.shots)).encode()
-        identity = sha256(work + self.params.tobytes() + self.x.tobytes()).hexdigest()
-        with open_paid_run(device, payment, identity, self.plan) as paid:
-            return replace(self._measure(paid, paid.profile), receipt=paid.receipt())
-
-    def plan(self, profile: Profile) -> Plan:
+    @cached_property
+    def workload(self) -> Workload:
         """Angles change no gate, so the inputs can stand in for the features yet to be measured."""
         rounds = []
         for stages in range(1, len(self.ansatz.stages) + 1):
-            requests = self._requests([self.x] * stages, profile)
-            rounds.append(Round(tuple(_demand(request, profile) for request in requests)))
-        return Plan(profile, tuple(rounds))
+            requests = self._requests([self.x] * stages)
+            rounds.append(Round(tuple(_demand(request, self.profile) for request in requests)))
+        return Workload(self.profile, tuple(rounds))
 
-    def _requests(self, features: Sequence[Array], profile: Profile) -> list[Request]:
-        batch = compile_circuits(build_circuits(self.ansatz, self.params, features), profile)
-        shots = max(self.shots, profile.min_shots)
+    def check(self) -> None:
+        """Four qubits fit every simulator, and a rival discards no shot."""
+
+    def carry_out(self, payment: Payment) -> RivalResult:
+        with open_device(self, payment) as device:
+            result = device.plan._measure(device.sampler)
+            return replace(result, receipt=device.paid.receipt()) if device.paid else result
+
+    def _choices(self) -> dict[str, JsonValue]:
+        rows = digest(self.params, self.x)
+        return {"work": "rival", "model": repr(self.ansatz), "rows": rows, "shots": self.shots}
+
+    def _requests(self, features: Sequence[Array]) -> list[Request]:
+        profile, native, shots = self.profile, self.options.native, self.shots
+        circuits = build_circuits(self.ansatz, self.params, features)
+        batch = compile_circuits(circuits, profile, native=native)
         requests = [Request(batch, np.full(len(batch), shots))]
         if profile.noisy:  # Each round may end on other physical qubits.
-            calibration = calibration_circuits(batch.measured_qubits, profile)
+            calibration = calibration_circuits(batch.measured_qubits, profile, native=native)
             requests.append(Request(calibration, np.full(2, shots), "calibration"))
         return requests
 
-    def _measure(self, sampler: Sampler, profile: Profile) -> RivalResult:
+    def _measure(self, sampler: Sampler) -> RivalResult:
         n_features = self.x.shape[1]
         features, measured = [self.x], []
         for _ in self.ansatz.stages[1:]:
-            signs = self._round(features, _FEATURES[:n_features], sampler, profile)
+            signs = self._round(features, _FEATURES[:n_features], sampler)
             measured.append(signs.map(np.eye(n_features) / 2, 0.5))
             features.append(measured[-1].values)
-        output = self._round(features, [_OUTPUT], sampler, profile)
+        output = self._round(features, [_OUTPUT], sampler)
         variance = output.stderr[:, 0] ** 2
         for stage, estimate in enumerate(measured, start=1):
             variance += self._variance_fed_forward(stage, estimate.total_covariance)
         return RivalResult(output.values[:, 0], np.sqrt(variance))
 
     def _round(
-        self, features: Sequence[Array], paulis: Sequence[str], sampler: Sampler, profile: Profile
+        self, features: Sequence[Array], paulis: Sequence[str], sampler: Sampler
     ) -> Estimate:
-        requests = self._requests(features, profile)
+        requests = self._requests(features)
         counts, *calibration = sampler.sample(requests)
         batch = requests[0].circuits
         pooled = not batch.verbatim

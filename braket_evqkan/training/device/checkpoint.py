@@ -1,88 +1,132 @@
 """The checkpoint file: all that training needs to go on as if it had never stopped."""
 
+import json
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
 
 from braket_evqkan import __version__
+from braket_evqkan.arrays import Array
+from braket_evqkan.documents import Document, Matrix, Stored, Vector
 from braket_evqkan.errors import InputError
-from braket_evqkan.files import PathLike, read_document, write_document
+from braket_evqkan.files import PathLike
 from braket_evqkan.measurement.counts import Counts
-from braket_evqkan.training.device.optimizers import Entry, State
+from braket_evqkan.model.file import fingerprint
+from braket_evqkan.model.model import HistoryEntry
+from braket_evqkan.training.device.optimizers import State
+from braket_evqkan.training.device.plan import TrainingPlan
 
-KIND, VERSION = "checkpoint", 1
-MAX_BYTES = 512 * 2**20
+
+class _Calibration(Stored):
+    qubits: tuple[NonNegativeInt, ...]
+    counts: list[dict[str, int | float]]
+
+    def counts_of_circuits(self) -> Counts:
+        return Counts.from_dicts(self.qubits, self.counts)
 
 
-class Checkpoint(NamedTuple):
-    """`work` hashes the start, the rows and the options. `history` may run ahead of `state`.
+class _Words(Stored):
+    state: Annotated[int, Field(ge=0, lt=2**128)]
+    inc: Annotated[int, Field(ge=0, lt=2**128)]
+
+
+class _GeneratorState(Stored):
+    bit_generator: Literal["PCG64"]
+    state: _Words
+    has_uint32: Literal[0, 1]
+    uinteger: Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Checkpoint(Document):
+    """Training after a whole step. `work` is its plan's identity.
 
     `generator` is the state of a free device's shots; `run_id` and `rounds_done` say where a paid
     run stands in its ledger.
     """
 
+    KIND, VERSION, MAX_BYTES = "checkpoint", 2, 512 * 2**20
+    FIX = (
+        "Delete it and run the same command: what an unfinished paid run has measured is in the "
+        "ledger, and is not paid for again."
+    )
+
+    written_by: str = __version__
     work: str
-    state: State
-    history: list[Entry]
-    calibrations: list[Counts]
-    generator: dict[str, Any] | None = None
-    run_id: str | None = None
-    rounds_done: int = 0
+    run_id: str | None
+    rounds_done: NonNegativeInt = 0
+    generator: _GeneratorState | None = None
+    calibrations: tuple[_Calibration, ...] = ()
+    params: Vector
+    moments: Matrix
+    history: tuple[HistoryEntry, ...]
 
-    def write(self, path: PathLike) -> None:
-        body = {
-            "written_by": __version__,
-            "work": self.work,
-            "run_id": self.run_id,
-            "rounds_done": self.rounds_done,
-            "generator": self.generator,
-            "calibrations": [
-                {"qubits": list(counts.measured_qubits), "counts": counts.to_dicts()}
-                for counts in self.calibrations
-            ],
-            "params": self.state.params.tolist(),
-            "moments": self.state.moments.tolist(),
-            "history": self.history[: self.state.step],
-        }
-        write_document(path, KIND, VERSION, body)
+    @classmethod
+    def at_start(cls, params: Array, work: str, run_id: str | None) -> Self:
+        moments = State.at(params).moments
+        return cls(work=work, run_id=run_id, params=params, moments=moments, history=())
+
+    def after(
+        self,
+        state: State,
+        history: Sequence[HistoryEntry],
+        calibrations: Sequence[Counts],
+        generator: Mapping[str, Any] | None,
+        rounds_done: int,
+    ) -> Self:
+        """The checkpoint of the same work once it has reached `state`."""
+        return self.model_construct(
+            work=self.work,
+            run_id=self.run_id,
+            rounds_done=rounds_done,
+            generator=_GeneratorState(**generator) if generator else None,
+            calibrations=tuple(
+                _Calibration(qubits=each.measured_qubits, counts=each.to_dicts())
+                for each in calibrations
+            ),
+            params=state.params,
+            moments=state.moments,
+            history=tuple(history[: state.step]),
+        )
+
+    @property
+    def state(self) -> State:
+        return State(len(self.history), self.params, self.moments)
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.moments.shape != (2, len(self.params)) or (self.moments[1] < 0).any():
+            raise ValueError("its moments do not fit its parameters")
+        if not all({"loss", "lost_rows"} <= entry.keys() for entry in self.history):
+            raise ValueError("an entry of its history is incomplete")
+        for calibration in self.calibrations:
+            calibration.counts_of_circuits()
+        return self
 
 
-def read_checkpoint(path: PathLike, work: str, n_params: int) -> Checkpoint | None:
-    """Return the checkpoint of `work`, or None if there is no file yet."""
+def read_checkpoint(path: PathLike, plan: TrainingPlan) -> Checkpoint | None:
+    """Return the checkpoint of `plan`, or None if there is no file yet."""
     if not Path(path).exists():
         return None
-    document = read_document(path, KIND, VERSION, max_bytes=MAX_BYTES)
-    if document.get("work") != work:
+    saved = Checkpoint.read(path)
+    if saved.work not in (plan.identity, _identity_in_format_1(plan)):
         raise InputError(
             f"{path} is the checkpoint of another model, other rows or other options. Repeat its "
             "command exactly to resume it, or name a new checkpoint file."
         )
-    try:
-        return _parse(document, n_params)
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise InputError(
-            f"The checkpoint {path} is damaged ({error}). Delete it and run the same command: "
-            "what an unfinished paid run has measured is in the ledger, and is not paid for again."
-        ) from error
+    if saved.params.shape != plan.start.params.shape:
+        raise InputError(f"{path} is damaged (its parameters do not fit the model). {saved.FIX}")
+    return saved
 
 
-def _parse(document: dict[str, Any], n_params: int) -> Checkpoint:
-    numbers = np.array([document["params"], *document["moments"]], dtype=float)
-    if numbers.shape != (3, n_params) or not np.isfinite(numbers).all() or numbers[2].min() < 0:
-        raise ValueError("its parameters do not fit the model")
-    history = [
-        {**entry, "loss": None if entry["loss"] is None else float(entry["loss"])}
-        for entry in document["history"]
-    ]
-    if (generator := document["generator"]) is not None:
-        np.random.PCG64().state = generator  # Raises unless it is one.
-    return Checkpoint(
-        document["work"],
-        State(len(history), numbers[0], numbers[1:]),
-        history,
-        [Counts.from_dicts(each["qubits"], each["counts"]) for each in document["calibrations"]],
-        generator,
-        document["run_id"] and str(document["run_id"]),
-        int(document["rounds_done"]),
-    )
+def _identity_in_format_1(plan: TrainingPlan) -> str:
+    """Format 1 knew its work by the options as they were typed."""
+    settings = {name: value for name, value in plan.settings.items() if name != "copies"}
+    work = [fingerprint(plan.start), plan.options.device, settings]
+    found = sha256(json.dumps(work, sort_keys=True).encode())
+    for array in (plan.objective.x, plan.objective.loss.targets):
+        found.update(np.ascontiguousarray(array, dtype="<f8").data)
+    return found.hexdigest()

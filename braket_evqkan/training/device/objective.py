@@ -8,13 +8,13 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.settings import weights_of
+from braket_evqkan.model.model import param_slices
 from braket_evqkan.network import TrainedNetwork
-from braket_evqkan.runs.meter import Meter, Probe
-from braket_evqkan.runs.rounds import Group, Walk
+from braket_evqkan.runs.measure import Measurer, Probe, RoundSequence, RowGroup, measure_rounds
 from braket_evqkan.runs.schedule import Rounds, round_observables
 from braket_evqkan.training.device import shift_rule
-from braket_evqkan.training.device.plan import Course
-from braket_evqkan.training.objective import Objective, param_slices
+from braket_evqkan.training.device.plan import Training
+from braket_evqkan.training.objective import Objective
 
 # Readout correction of a handful of shots can give any number, which would overflow a softmax.
 MAX_OVERSHOOT = 2
@@ -23,27 +23,27 @@ MAX_OVERSHOOT = 2
 class Trace:
     """One network's measurements of a batch. With `shift_shots`, they include its slopes."""
 
-    def __init__(self, trained: TrainedNetwork, rounds: Rounds, group: Group, shift_shots: int):
+    def __init__(self, trained: TrainedNetwork, rounds: Rounds, group: RowGroup, shift_shots: int):
         self._trained, self._x, self._shift_shots = trained, group.x, shift_shots
-        self._walk = Walk(trained, rounds, group, 0)
+        self._sequence = RoundSequence(trained, rounds, group, 0)
         self._centres: list[Probe] = []
         self._slopes: list[list[tuple[Probe, shift_rule.Slopes]]] = []
 
     def probes(self) -> list[Probe]:
-        self._centres = self._walk.probes()
+        self._centres = self._sequence.probes()
         shifted = self._centres if self._shift_shots else []
         return [*self._centres, *(shift_rule.shifted_probe(p, self._shift_shots) for p in shifted)]
 
     def absorb(self, found: Sequence[Estimate]) -> None:
         centres, shifted = found[: len(self._centres)], found[len(self._centres) :]
-        self._walk.absorb(centres)
+        self._sequence.absorb(centres)
         pairs = zip(self._centres, centres, shifted, strict=False)
         self._slopes.append([(p, shift_rule.slopes(p.setting, *pair)) for p, *pair in pairs])
 
     def results(self) -> tuple[Array, Array]:
         """Outputs [row, output], which are NaN for a lost row, and acceptance [row]."""
-        network, last = self._trained.network, self._walk.estimates[-1]
-        if len(self._walk.estimates) < network.n_layers:
+        network, last = self._trained.network, self._sequence.estimates[-1]
+        if len(self._sequence.estimates) < network.n_layers:
             return np.full((len(self._x), len(network.outputs)), np.nan), last.acceptance
         limits = MAX_OVERSHOOT * np.array([output.reach for output in network.outputs])
         return last.values.clip(-limits, limits), last.acceptance
@@ -64,7 +64,7 @@ class Trace:
                 if layer == network.n_layers - 1:
                     share = d_log_acceptance / len(self._slopes[layer])
                     d_angles += share[:, None, None, None] * slopes.log_acceptance[rows]
-            features = self._walk.estimates[layer - 1].values if layer else self._x
+            features = self._sequence.estimates[layer - 1].values if layer else self._x
             pulled, d_measured = network.pull_angles(
                 params, layer, features[alive].clip(0, 1), d_angles[:, layer]
             )
@@ -72,7 +72,7 @@ class Trace:
         return d_params
 
 
-class Measured(NamedTuple):
+class MeasuredBatch(NamedTuple):
     """Some `rows` of the table at `params`: outputs [row, output] and acceptance [row, network]."""
 
     params: Array
@@ -87,41 +87,39 @@ class Measured(NamedTuple):
 
 
 class DeviceObjective:
-    """`exact` with its outputs and acceptance taken from `meter`.
+    """`exact` with its outputs and acceptance taken from `measurer`.
 
     A row with no surviving shot is left out, and the others' weights grow to make up for it.
     """
 
-    def __init__(self, exact: Objective, course: Course, meter: Meter) -> None:
-        self.exact, self.course, self._meter = exact, course, meter
+    def __init__(self, exact: Objective, training: Training, measurer: Measurer) -> None:
+        self.exact, self.training, self._measurer = exact, training, measurer
         self._total_weight = exact.loss.weights.sum()
         self._acceptance_weight = exact.penalty.acceptance if exact.penalty else 0.0
 
     def measure(
         self, points: Sequence[Array], rows: Array, purpose: str = "training", shift_shots: int = 0
-    ) -> list[Measured]:
+    ) -> list[MeasuredBatch]:
         """Measure `rows` at each of the parameter arrays `points`, in rounds that they share."""
-        networks, schedule = self.exact.networks, self.course.schedule
-        group = Group(self.exact.x[rows], np.full(len(rows), self.course.shots), purpose)
+        networks, schedule = self.exact.networks, self.training.schedule
+        group = RowGroup(self.exact.x[rows], np.full(len(rows), self.training.shots), purpose)
         parts = list(zip(networks, param_slices(networks), schedule.networks, strict=True))
         traces = [
             Trace(TrainedNetwork(network, point[own]), rounds, group, shift_shots)
             for point in points
             for network, own, rounds in parts
         ]
-        for _ in range(networks[0].n_layers):
-            asked = [trace.probes() for trace in traces]
-            found = iter(self._meter.measure([probe for probes in asked for probe in probes]))
-            for trace, probes in zip(traces, asked, strict=True):
-                trace.absorb([next(found) for _ in probes])
+        measure_rounds(traces, networks[0].n_layers, self._measurer)
         measured = []
         for number, point in enumerate(points):
             own = traces[number * len(networks) :][: len(networks)]
             outputs, acceptance = zip(*(trace.results() for trace in own), strict=True)
-            measured.append(Measured(point, rows, np.hstack(outputs), np.stack(acceptance, 1), own))
+            measured.append(
+                MeasuredBatch(point, rows, np.hstack(outputs), np.stack(acceptance, 1), own)
+            )
         return measured
 
-    def value(self, measured: Measured, alive: Array) -> float | None:
+    def value(self, measured: MeasuredBatch, alive: Array) -> float | None:
         """The loss as the `alive` rows estimate it, penalties included. None if there are none."""
         if (weights := self._weights(measured.rows[alive])) is None:
             return None
@@ -129,7 +127,7 @@ class DeviceObjective:
         losses = self.row_losses(measured, alive) - self._acceptance_weight * logs
         return float(weights @ losses) + self._smoothness(measured.params)[0]
 
-    def gradient(self, measured: Measured) -> Array | None:
+    def gradient(self, measured: MeasuredBatch) -> Array | None:
         """The gradient of `value`, for what was measured with shifts."""
         alive, loss = measured.alive, self.exact.loss
         if (weights := self._weights(measured.rows[alive])) is None:
@@ -143,7 +141,7 @@ class DeviceObjective:
         ]
         return np.concatenate(pulled) + self._smoothness(measured.params)[1]
 
-    def row_losses(self, measured: Measured, alive: Array) -> Array:
+    def row_losses(self, measured: MeasuredBatch, alive: Array) -> Array:
         """Each `alive` row's own loss, with no weight and no penalty."""
         loss = self.exact.loss
         return loss.errors(measured.outputs[alive], loss.targets[measured.rows[alive]])[0]

@@ -21,17 +21,7 @@ UNSUPPORTED = {
 
 @dataclass(frozen=True)
 class TuneOptions:
-    """The keywords that `model.tune` adds to those of `run`. None stands for the default.
-
-    optimizer: "adam" on shift-rule gradients, "spsa" or "cobyla".
-    steps: updates, or COBYLA's most trials.
-    batch_size: rows in a step. COBYLA keeps one batch throughout.
-    learning_rate: the first step in each coefficient. By default it follows from how strongly the
-        model's outputs respond to its coefficients.
-    shift_shots: Adam's shots for each shifted row and setting.
-    check_rows: the most rows to hold out, on which the result has to beat the starting model.
-        0 keeps the result unchecked.
-    """
+    """The keywords that `model.tune` adds to those of `run`, checked. None is the default."""
 
     optimizer: str = "adam"
     steps: int | None = None

@@ -1,24 +1,37 @@
 """What training will measure, by arithmetic. The price and the training both take it from here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
+from pydantic import JsonValue
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.cost.batching import Demand, Plan, Round
-from braket_evqkan.devices.profile import Profile
+from braket_evqkan.cost.batching import Demand, Round, Workload
 from braket_evqkan.devices.sampler import Request
-from braket_evqkan.errors import InputError, require_count
+from braket_evqkan.errors import InputError, option, require_count
+from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.model.file import fingerprint
+from braket_evqkan.model.model import Model
+from braket_evqkan.model.presets import PAPER_TRIALS, Hyperparameters, build_networks
 from braket_evqkan.network import Network
-from braket_evqkan.runs import planning
-from braket_evqkan.runs.circuit_meter import Bench
-from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
-from braket_evqkan.runs.schedule import Schedule, Setting, make_schedule
+from braket_evqkan.runs.options import DEFAULT_SHOTS
+from braket_evqkan.runs.plan import (
+    MAX_ROWS,
+    MIN_EXPECTED_KEPT,
+    Plan,
+    digest,
+    require_runnable,
+    schedule_notes,
+    sized_workload,
+)
+from braket_evqkan.runs.precision import ENOUGH_KEPT
+from braket_evqkan.runs.schedule import DeviceSetup, Schedule, Setting, make_schedule
 from braket_evqkan.training.device.options import UNSUPPORTED, TuneOptions
 from braket_evqkan.training.device.shift_rule import count_shifts
-from braket_evqkan.training.paper_method import PAPER_TRIALS
+from braket_evqkan.training.objective import Objective
 
 # The default steps from a trained model, and from scratch.
 STEPS = {"adam": (30, 150), "spsa": (200, 1000), "cobyla": (PAPER_TRIALS, PAPER_TRIALS)}
@@ -37,10 +50,10 @@ MAX_COBYLA_PARAMS = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class Training:
     """A training with every default filled in. It never trains on the rows of its check."""
 
-    bench: Bench
+    setup: DeviceSetup
     schedule: Schedule
     optimizer: str
     n_params: int
@@ -61,25 +74,25 @@ class Course:
     def calibration(self) -> list[Request]:
         """The readout calibration, which is measured once, with the first round."""
         rows = self.steps * self.batch_size
-        return self.bench.calibration(self.schedule.shapes, _alike(self.shots, rows))
+        return self.setup.calibration(self.schedule.shapes, _alike(self.shots, rows))
 
-    def plan(self) -> Plan:
+    def workload(self) -> Workload:
         """List every round, checking each kind of circuit against the device."""
         points = 2 if self.optimizer == "spsa" else 1
         step = self._rounds(points * self.batch_size, "training", self.shift_shots)
-        first = (*self.bench.calibration_demands(self.calibration()), *step[0])
+        first = (*self.setup.calibration_demands(self.calibration()), *step[0])
         rounds = [Round(first), Round(step[0], self.steps - 1)]
         rounds += [Round(demands, self.steps) for demands in step[1:]]
         if self.check_rows:
             rounds += map(Round, self._rounds(2 * self.check_rows * self.check_repeats, "check"))
         upper_bound = len(step) > 1 or self.optimizer == "cobyla"
         needed = tuple(round_ for round_ in rounds if round_.repeats)
-        return Plan(self.bench.profile, needed, upper_bound, self.notes())
+        return Workload(self.setup.profile, needed, upper_bound, self.notes())
 
     def notes(self) -> tuple[str, ...]:
         shifts = f" and {self.shift_shots:,} for each shift" if self.shift_shots else ""
         check = f", then a check on {self.check_rows:,} rows" if self.check_rows else ""
-        options, profile = self.bench.options, self.bench.profile
+        options, profile = self.setup.options, self.setup.profile
         amount = f"{self.shots:,} shots{shifts}" if options.uses_shots else "exact probabilities"
         notes = [
             f"Training with {self.optimizer}: {self.steps:,} steps of {self.batch_size:,} rows at "
@@ -90,14 +103,14 @@ class Course:
                 f"COBYLA spends its first {self.n_params + 1:,} trials on one parameter each, so "
                 "it will learn little in this many. Adam needs far fewer shots."
             )
-        return *notes, *planning.schedule_notes(self.schedule, options, profile)
+        return *notes, *schedule_notes(self.schedule, options, profile)
 
     def _rounds(self, rows: int, purpose: str, shift_shots: int = 0) -> list[tuple[Demand, ...]]:
         def demands(setting: Setting) -> list[Demand]:
-            found = self.bench.demands(setting.shape, _alike(self.shots, rows), purpose)
+            found = self.setup.demands(setting.shape, _alike(self.shots, rows), purpose)
             if shift_shots:
                 shifted = _alike(shift_shots, rows * count_shifts(setting.shape))
-                found += self.bench.demands(setting.shape, shifted, purpose)
+                found += self.setup.demands(setting.shape, shifted, purpose)
             return found
 
         return [
@@ -106,17 +119,17 @@ class Course:
         ]
 
 
-def chart_course(
+def size_training(
     networks: Sequence[Network],
     rows: int,
     tuning: TuneOptions,
-    options: RunOptions,
-    profile: Profile,
+    setup: DeviceSetup,
     *,
     warm_start: bool,
-) -> Course:
+) -> Training:
     """Decide the steps, rows and shots of training on a table of `rows` rows."""
-    rows = require_count("The number of rows", rows, 2, planning.MAX_ROWS)
+    options = setup.options
+    rows = require_count("The number of rows", rows, 2, MAX_ROWS)
     for name, advice in UNSUPPORTED.items():
         if getattr(options, name):
             raise InputError(f"Training does not take {name}. {advice}")
@@ -132,11 +145,11 @@ def chart_course(
     if check_rows == 1:
         raise InputError(
             f"{rows} rows are too few to train on some and check the result on others. Give at "
-            "least 4, or set check_rows to 0 to keep the result unchecked."
+            f"least 4, or pass {option('check_rows', 0)} to keep the result unchecked."
         )
-    course = Course(
-        Bench(profile, options),
-        make_schedule(networks, _alike(shots, 1), options, profile),
+    training = Training(
+        setup,
+        make_schedule(networks, _alike(shots, 1), options, setup.profile),
         optimizer,
         n_params,
         warm_start,
@@ -146,52 +159,111 @@ def chart_course(
         (tuning.shift_shots or -(-shots // SHIFT_SHARE)) if optimizer == "adam" else 0,
         check_rows,
     )
-    _require_room(course)
-    return course
+    _require_room(training)
+    return training
 
 
-def plan_paper_protocol(
-    options: RunOptions,
-    profile: Profile,
+@dataclass(frozen=True, eq=False)
+class TrainingPlan(Plan):
+    """Training `start` from shots on the rows of `objective`: onward, or else from scratch."""
+
+    start: Model
+    objective: Objective
+    tuning: TuneOptions
+    warm_start: bool
+    table_notes: tuple[str, ...] = ()
+
+    @cached_property
+    def training(self) -> Training:
+        networks, n_rows = self.start.networks, len(self.objective.x)
+        return size_training(networks, n_rows, self.tuning, self.setup, warm_start=self.warm_start)
+
+    @cached_property
+    def workload(self) -> Workload:
+        return self.training.workload()
+
+    @property
+    def settings(self) -> dict[str, JsonValue]:
+        """The options of `tune`, with every default filled in."""
+        decided = ("warm_start", "steps", "batch_size", "shift_shots", "check_rows")
+        measured = ("synthesis", "seed", "readout_correction", "native", "copies")
+        return {
+            **asdict(self.tuning),
+            **{name: getattr(self.training, name) for name in decided},
+            "shots": self.training.shots if self.options.uses_shots else None,
+            **{name: getattr(self.options, name) for name in measured},
+        }
+
+    def calibration(self) -> list[Request]:
+        return self.training.calibration()
+
+    def check(self) -> None:
+        require_runnable(self.training.schedule.shapes, self.setup)
+        if not self.options.uses_shots:
+            return
+        acceptance, shots = self.start.evaluate(self.objective.x)[1], self.training.shots
+        typical = max(float(np.median(acceptance.min(axis=1))), 1e-12)
+        if typical * max(shots, self.profile.min_shots) < MIN_EXPECTED_KEPT:
+            raise PostselectionError(
+                f"At acceptance {typical:.2g}, fewer than {MIN_EXPECTED_KEPT} of {shots:,} "
+                "shots would survive postselection in most rows, so nothing was run. Use about "
+                f"{ENOUGH_KEPT / typical:,.0f} shots, or fewer layers."
+            )
+
+    def _choices(self) -> dict[str, JsonValue]:
+        names = ("optimizer", "learning_rate", "warm_start", "steps", "batch_size", "shots")
+        settings = self.settings
+        return {
+            "work": "training",
+            "model": fingerprint(self.start),
+            "rows": digest(self.objective.x, self.objective.loss.targets),
+            "syntheses": [shape.synthesis for shape in self.training.schedule.shapes],
+            **{name: settings[name] for name in (*names, "shift_shots", "check_rows")},
+        }
+
+
+def paper_workload(
+    setup: DeviceSetup,
     *,
     n_qubits: int = 3,
     n_layers: int = 3,
     n_features: int = 4,
+    task: str = "regression",
     trials: int = PAPER_TRIALS,
     train_rows: int = 10,
     test_rows: int = 50,
     attempts: int = 10,
-) -> Plan:
+) -> Workload:
     """Plan the paper's experiment: in each attempt, COBYLA from scratch and one run of the test."""
     require_count("attempts", attempts, 1, 1_000_000)
-    networks = planning.sized_networks(n_qubits, n_layers, "paper", n_features, 1)
+    settings = Hyperparameters(n_qubits, n_layers, "paper")
+    networks = build_networks(settings, task, train_rows, n_features, 1)
     tuning = TuneOptions("cobyla", steps=trials, batch_size=train_rows)
-    training = chart_course(networks, train_rows, tuning, options, profile, warm_start=False).plan()
-    sizes = {"n_qubits": n_qubits, "n_layers": n_layers, "n_features": n_features}
-    test = planning.plan_sizes(test_rows, options, profile, preset="paper", **sizes)
+    training = size_training(networks, train_rows, tuning, setup, warm_start=False).workload()
+    test = sized_workload(networks, test_rows, setup)
     rounds = (replace(r, repeats=r.repeats * attempts) for r in training.rounds + test.rounds)
     summary = f"The paper's protocol: {attempts:,} trainings, each tested on {test_rows:,} rows."
     return replace(training, rounds=tuple(rounds), notes=(summary, *training.notes))
 
 
-def _require_room(course: Course) -> None:
+def _require_room(training: Training) -> None:
     def numbers(rows: int, shifted: bool) -> int:
         return rows * sum(
             (1 + shifted * count_shifts(shape)) * (shape.n_layers + 4) * shape.n_indices**2
-            for shape in course.schedule.shapes
+            for shape in training.schedule.shapes
         )
 
     for name, needed in [
-        ("batch_size", numbers(course.batch_size, bool(course.shift_shots))),
-        ("check_rows", numbers(course.check_rows * course.check_repeats, False)),
+        ("batch_size", numbers(training.batch_size, bool(training.shift_shots))),
+        ("check_rows", numbers(training.check_rows * training.check_repeats, False)),
     ]:
         if needed > MAX_STEP_NUMBERS:
-            rows = getattr(course, name)
+            rows = getattr(training, name)
             most = rows * MAX_STEP_NUMBERS // needed
             advice = f"Set {name} to {most:,} or less" if most else "Use fewer layers or qubits"
             raise InputError(
                 f"Measuring {rows:,} rows at once would take too much memory for this network. "
-                f"{advice}{', or use spsa' if course.shift_shots else ''}."
+                f"{advice}{', or use spsa' if training.shift_shots else ''}."
             )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import ttest_rel
 
-from braket_evqkan.training.device.check import Check, compare
+from braket_evqkan.training.device.tuning import Check, compare
 from tests.training.device.test_objective import DEFAULT, on_device, problem
 
 

@@ -7,15 +7,16 @@ from hypothesis import strategies as st
 
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import SimulatedSampler
+from braket_evqkan.model.model import Penalty
 from braket_evqkan.network import Network, PauliSum
-from braket_evqkan.runs.circuit_meter import CircuitMeter
-from braket_evqkan.runs.meter import ExactMeter
+from braket_evqkan.runs.measure import CircuitMeasurer, ExactMeasurer
 from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.runs.schedule import DeviceSetup
 from braket_evqkan.training.device.objective import DeviceObjective
 from braket_evqkan.training.device.options import TuneOptions
-from braket_evqkan.training.device.plan import chart_course
+from braket_evqkan.training.device.plan import size_training
 from braket_evqkan.training.losses import AbsoluteError
-from braket_evqkan.training.objective import Objective, Penalty
+from braket_evqkan.training.objective import Objective
 
 DEFAULT = ("uniform", "linear", "dense")
 PAPER = ("ry_rx", "acos", "row")
@@ -34,11 +35,13 @@ def problem(kind, n_layers, outputs, *, n_qubits=3, n_networks=1, rows=3, seed=0
 
 def on_device(exact, device="exact", generator=None, **options):
     profile, options = find_profile(device), RunOptions(device, **options)
-    course = chart_course(exact.networks, 9, TuneOptions(), options, profile, warm_start=True)
-    meter = ExactMeter(profile, generator)
+    training = size_training(
+        exact.networks, 9, TuneOptions(), DeviceSetup(profile, options), warm_start=True
+    )
+    measurer = ExactMeasurer(profile, generator)
     if device != "exact":
-        meter = CircuitMeter(SimulatedSampler(profile, expected=True), course.bench)
-    return DeviceObjective(exact, course, meter)
+        measurer = CircuitMeasurer(SimulatedSampler(profile, expected=True), training.setup)
+    return DeviceObjective(exact, training, measurer)
 
 
 def measure(objective, params, shift_shots=100):

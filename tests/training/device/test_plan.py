@@ -4,17 +4,18 @@ import pytest
 
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
+from braket_evqkan.estimators.costing import ModelSizes
 from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.planning import sized_networks
-from braket_evqkan.training.device.check import split_rows
+from braket_evqkan.runs.schedule import DeviceSetup
 from braket_evqkan.training.device.options import TuneOptions
-from braket_evqkan.training.device.plan import chart_course, plan_paper_protocol
+from braket_evqkan.training.device.plan import paper_workload, size_training
+from braket_evqkan.training.device.tuning import split_rows
 
 
 def course(rows=100, layers=1, qubits=3, warm_start=False, options=None, **tuning):
-    networks = sized_networks(qubits, layers, "default", 4, 1)
-    choices = TuneOptions(**tuning), options or RunOptions(), find_profile("local")
-    return chart_course(networks, rows, *choices, warm_start=warm_start)
+    networks = ModelSizes(qubits, layers).networks(100)
+    choices = TuneOptions(**tuning), DeviceSetup(find_profile("local"), options or RunOptions())
+    return size_training(networks, rows, *choices, warm_start=warm_start)
 
 
 @pytest.mark.parametrize(
@@ -28,19 +29,21 @@ def course(rows=100, layers=1, qubits=3, warm_start=False, options=None, **tunin
     ],
 )
 def test_circuits_for_each_row_and_step(optimizer, layers, circuits):
-    plan = course(layers=layers, optimizer=optimizer, steps=7, batch_size=5).plan()
+    plan = course(layers=layers, optimizer=optimizer, steps=7, batch_size=5).workload()
     assert plan.circuits == 7 * 5 * circuits
     assert plan.upper_bound == (layers > 1 or optimizer == "cobyla")
 
 
 def test_the_papers_protocol():
     # Two settings for each of two rounds of features, and one for the output.
-    plan = plan_paper_protocol(RunOptions(synthesis="compact"), find_profile("local"))
+    plan = paper_workload(DeviceSetup(find_profile("local"), RunOptions(synthesis="compact")))
     assert plan.shots == 10 * (1000 * 10 + 50) * 5 * 1000
 
 
 def test_a_billion_rows_and_the_most_steps_are_only_arithmetic():
-    assert course(10**9, steps=100_000, batch_size=1000).plan().shots == 10**8 * (1000 + 8 * 128)
+    assert course(10**9, steps=100_000, batch_size=1000).workload().shots == 10**8 * (
+        1000 + 8 * 128
+    )
 
 
 @pytest.mark.parametrize(("rows", "training", "checked"), [(4, 2, 2), (12, 7, 5), (400, 336, 64)])
@@ -68,7 +71,7 @@ def test_the_checks_rows_are_held_out(rows, training, checked):
         ({"options": RunOptions(precision=0.1)}, "does not take precision"),
         ({"options": RunOptions(extrapolation=True)}, "does not take extrapolation"),
         ({"rows": 10**6, "batch_size": 10**6}, "Set batch_size to [0-9,]+ or less"),
-        ({"layers": 20, "qubits": 6}, "fewer layers"),
+        ({"layers": 12, "qubits": 6}, "fewer layers"),
     ],
 )
 def test_refusals(keywords, message):

@@ -1,0 +1,363 @@
+"""Plans: work with every default resolved. A plan is what is priced, run, hashed and stored."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from hashlib import sha256
+from itertools import zip_longest
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import JsonValue
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.shape import Shape
+from braket_evqkan.cost.batching import Round, Workload
+from braket_evqkan.devices.compiler import Template
+from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.sampler import Request
+from braket_evqkan.devices.simulator import require_simulable
+from braket_evqkan.errors import InputError, require_count
+from braket_evqkan.measurement.mitigation import extrapolation_weights
+from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.model.file import fingerprint
+from braket_evqkan.model.model import Model, Table
+from braket_evqkan.network import Network
+from braket_evqkan.runs.measure import choose_reference, evaluate_all
+from braket_evqkan.runs.options import DEFAULT_SHOTS, MAX_SHOTS, RunOptions
+from braket_evqkan.runs.precision import ENOUGH_KEPT, forecast_shots, shots_needed
+from braket_evqkan.runs.result import Rows, excess
+from braket_evqkan.runs.schedule import (
+    DeviceSetup,
+    Schedule,
+    make_schedule,
+    shots_per_circuit,
+    tally_shots,
+)
+
+MAX_ROWS = 10**9
+# A recorded run holds all its counts in memory, and a paid one all the circuits of a round.
+MAX_RECORDED_CIRCUITS = 1_000_000
+# A paid row that expects fewer survivors has over a 5% chance of giving nothing at all.
+MIN_EXPECTED_KEPT = 3
+# What a default fit aims for, and so what is assumed of a model that is not there yet.
+ASSUMED_ACCEPTANCE = 0.6
+LOW_FIDELITY = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(ABC):
+    """Some work on one device. All that it decides follows from its fields, when first asked."""
+
+    setup: DeviceSetup
+
+    @property
+    def profile(self) -> Profile:
+        return self.setup.profile
+
+    @property
+    def options(self) -> RunOptions:
+        return self.setup.options
+
+    def on(self, profile: Profile) -> Self:
+        """The same work, planned for the device as `profile` describes it."""
+        return replace(self, setup=replace(self.setup, profile=profile))
+
+    @property
+    @abstractmethod
+    def workload(self) -> Workload:
+        """The circuits and shots of every round, which is all that a price needs."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse, before the first circuit, what would fail or give nothing."""
+
+    @abstractmethod
+    def _choices(self) -> dict[str, JsonValue]:
+        """What was decided for this kind of work, with None for a choice that changes nothing."""
+
+    def calibration(self) -> list[Request]:
+        """The circuits that measure readout errors along with the first round."""
+        return []
+
+    @cached_property
+    def description(self) -> dict[str, JsonValue]:
+        """All that decides which circuits are asked for, given the same counts.
+
+        An option is left out wherever it changes nothing, so that neither the wording of a command
+        nor an option that a later release adds makes the same work look new.
+        """
+        options, noisy = self.options, self.profile.noisy
+        choices: dict[str, JsonValue] = {
+            "device": self.profile.arn or self.profile.name,
+            "seed": options.seed or None,
+            "plain_gates": (noisy and not options.native) or None,
+            "raw_readout": (noisy and not options.readout_correction) or None,
+            "noise_scales": [*self.setup.scales] if self.setup.scales != (1,) else None,
+            "copies": options.copies if noisy and options.copies != "auto" else None,
+            **self._choices(),
+        }
+        return {name: choice for name, choice in choices.items() if choice is not None}
+
+    @property
+    def identity(self) -> str:
+        """The SHA-256 of `description`, by which a ledger or a checkpoint knows this work."""
+        return sha256(json.dumps(self.description, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionPlan(Plan):
+    """Predicting `rows` with `model`. `table_notes` say what was made of their cells."""
+
+    model: Model
+    rows: Rows
+    table_notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, model: Model, table: Table, setup: DeviceSetup) -> Self:
+        """Plan to predict `table`, or a pilot's share of it."""
+        prepared = model.prepare(table)
+        rows = Rows.select(table, prepared, pilot_rows(len(prepared.values), setup.options))
+        return cls(setup, model, rows, tuple(prepared.encoded.notes))
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        """Every row's shots and every round's settings."""
+        options, x = self.options, self.rows.x
+        if (precision := options.precision) is None:
+            return schedule_alike(self.model.networks, len(x), self.setup)
+        trained, allowed = self.model.trained_networks, partial(excess, self.model.head, precision)
+        # The synthesis depends on the shots, and the shots a little on the synthesis.
+        schedule = schedule_alike(self.model.networks, len(x), self.setup, MAX_SHOTS)
+        for _ in range(2):
+            assumed = schedule.networks
+            with np.errstate(over="ignore", invalid="ignore"):
+                needed = forecast_shots(trained, x, schedule, self.setup, allowed)
+            shots = _require_reachable(needed, options, self.rows.name)
+            schedule = make_schedule(self.model.networks, shots, options, self.profile)
+            if schedule.networks == assumed:
+                break
+        return Schedule(assumed, shots, schedule.reference_rows)
+
+    @cached_property
+    def reference(self) -> Array:
+        """The made-up rows that recalibrate the output."""
+        count = self.options.reference_rows * self.profile.noisy
+        return choose_reference(self.model.trained_networks, count)
+
+    @cached_property
+    def workload(self) -> Workload:
+        return workload_of(self.schedule, self.setup, pilot_notes(self.rows.total, self.options))
+
+    def calibration(self) -> list[Request]:
+        return self.setup.calibration(self.schedule.shapes, self.schedule.shots)
+
+    def check(self) -> None:
+        _ = self.reference
+        if self.profile.paid:
+            self.require_recordable()
+            self._require_survivors()
+        require_runnable(self.schedule.shapes, self.setup)
+
+    def require_recordable(self) -> None:
+        circuits = len(self.rows.x) * sum(shape.strata for shape in self.schedule.shapes)
+        if circuits > MAX_RECORDED_CIRCUITS:
+            raise InputError(
+                f"This run has {circuits:,} circuits, and a paid or recorded run at most "
+                f"{MAX_RECORDED_CIRCUITS:,}. Run the table in parts."
+            )
+
+    def _choices(self) -> dict[str, JsonValue]:
+        options, shapes = self.options, self.schedule.shapes
+        each = [shots_per_circuit(self.schedule.shots[0], s.strata, self.profile) for s in shapes]
+        return {
+            "work": "prediction",
+            "model": fingerprint(self.model),
+            "rows": digest(self.rows.x),
+            "syntheses": [shape.synthesis for shape in shapes],
+            "shots_per_circuit": None if options.precision else [int(shots) for shots in each],
+            "precision": options.precision,
+            "reference_rows": len(self.reference) or None,
+        }
+
+    def _require_survivors(self) -> None:
+        schedule, rows, trained = self.schedule, self.rows, self.model.trained_networks
+        strata = {shape.strata for shape in schedule.shapes}
+        totals = [k * shots_per_circuit(schedule.shots, k, self.profile) for k in strata]
+        shots, acceptance = np.min(totals, axis=0), evaluate_all(trained, rows.x)[1]
+        if (starved := np.flatnonzero(shots * acceptance < MIN_EXPECTED_KEPT)).size:
+            raise PostselectionError(
+                f"Fewer than {MIN_EXPECTED_KEPT} of {shots[starved].max():,} shots would survive "
+                f"postselection in {rows.name(starved)}, so nothing was sent. "
+                + shots_needed(trained, rows.x[starved])
+            )
+        survival = np.min([self.setup.survival(s, acceptance) for s in schedule.shapes], axis=0)
+        if (drowned := np.flatnonzero(shots * survival < 1)).size:
+            raise PostselectionError(
+                f"Under {self.profile.name}'s noise perhaps no shot would survive postselection in "
+                f"{rows.name(drowned)}, so nothing was sent. Use fewer layers, the split "
+                "synthesis or more shots."
+            )
+
+
+class RowCircuit(NamedTuple):
+    """One of the circuits that measure a row's outputs: number `stratum` of its `template`."""
+
+    circuit: CircuitBatch
+    shape: Shape
+    template: Template
+    stratum: int
+    acceptance: float
+
+    @property
+    def caption(self) -> str:
+        """How to read its results."""
+        return self.template.describe(self.stratum)
+
+
+def row_circuits(model: Model, x: Array, setup: DeviceSetup) -> list[RowCircuit]:
+    """The last round's circuits for the one row of `x`, with exact features between the layers."""
+    schedule, found = schedule_alike(model.networks, 1, setup), []
+    for trained, rounds in zip(model.trained_networks, schedule.networks, strict=True):
+        network, params = trained.network, trained.params
+        acceptance = float(network.evaluate(params, x)[1][0])
+        for shape in (setting.shape for setting in rounds[-1]):
+            template = setup.template(shape)
+            batch = template.bind(network.start_angles(x), network.angles(params, x))
+            found += [
+                RowCircuit(batch[k], shape, template, k, acceptance) for k in range(len(batch))
+            ]
+    return found
+
+
+def sized_workload(
+    networks: Sequence[Network],
+    n_rows: int,
+    setup: DeviceSetup,
+    acceptance: float = ASSUMED_ACCEPTANCE,
+) -> Workload:
+    """What predicting `n_rows` unknown rows takes. Only `precision` depends on `acceptance`."""
+    options = setup.options
+    notes, shots = pilot_notes(n_rows, options), None
+    if options.precision:
+        if not 0 < acceptance <= 1:
+            raise InputError(f"acceptance must be above 0 and at most 1, not {acceptance!r}.")
+        gain = sum(weight**2 for weight in extrapolation_weights(setup.scales))
+        needed = max(gain / options.precision / options.precision, ENOUGH_KEPT) / acceptance
+        shots = _require_reachable(np.array([needed]), options, lambda rows: "a row")[0]
+        notes.append(
+            f"With no model, precision is that of an output near 0 on the scale of -1 to 1, at "
+            f"acceptance {acceptance:g}, before device noise and the noise of earlier layers."
+        )
+    return workload_of(schedule_alike(networks, n_rows, setup, shots), setup, notes)
+
+
+def schedule_alike(
+    networks: Sequence[Network], n_rows: int, setup: DeviceSetup, shots: int | None = None
+) -> Schedule:
+    """Give every row of the table or the pilot the same shots, in no memory."""
+    options = setup.options
+    require_count("The number of rows", n_rows, 1, MAX_ROWS)
+    each = np.int64(shots or options.shots or DEFAULT_SHOTS)
+    alike = np.broadcast_to(each, min(n_rows, options.sample or n_rows))
+    return make_schedule(networks, alike, options, setup.profile)
+
+
+def require_runnable(shapes: Sequence[Shape], setup: DeviceSetup) -> None:
+    """Refuse circuits that are too wide to simulate on this computer."""
+    if setup.profile.kind in ("local", "emulator"):
+        for shape in reversed(shapes):  # The widest first.
+            require_simulable(setup.template(shape), setup.profile)
+
+
+def digest(*arrays: Array) -> str:
+    """The SHA-256 of these numbers, the same on every machine."""
+    found = sha256()
+    for array in arrays:
+        found.update(np.ascontiguousarray(array, dtype="<f8").data)
+    return found.hexdigest()
+
+
+def pilot_rows(total: int, options: RunOptions) -> Array | slice:
+    """The rows to run. A pilot draws the same ones each time, so that it can be resumed."""
+    if options.sample is None or options.sample >= total:
+        return slice(None)
+    generator = np.random.default_rng(options.seed or 0)
+    return np.sort(generator.choice(total, options.sample, replace=False))
+
+
+def pilot_notes(total: int, options: RunOptions) -> list[str]:
+    if options.sample is None or options.sample >= total:
+        return []
+    return [f"This is a pilot on {options.sample:,} of the {total:,} rows, drawn at random."]
+
+
+def workload_of(schedule: Schedule, setup: DeviceSetup, notes: Sequence[str] = ()) -> Workload:
+    """List what each round will request, checking every kind of circuit against the device."""
+    options, profile = setup.options, setup.profile
+    groups = [(schedule.shots, "prediction")]
+    if schedule.reference_rows:
+        groups.append((schedule.reference_shots, "mitigation"))
+    rounds = [
+        [
+            demand
+            for shots, purpose in groups
+            for settings in layer
+            for setting in settings
+            for demand in setup.demands(setting.shape, shots, purpose)
+        ]
+        for layer in zip_longest(*schedule.networks, fillvalue=())
+    ]
+    rounds[0][:0] = setup.calibration_demands(setup.calibration(schedule.shapes, schedule.shots))
+    notes = [*notes, *schedule_notes(schedule, options, profile), *noise_warnings(schedule, setup)]
+    if len(rounds) > 1 and profile.paid:
+        notes.append(
+            f"The {len(rounds)} rounds cost less than planned only if a row has no surviving "
+            "shot in one of them: it is then left out of the later ones."
+        )
+    return Workload(profile, tuple(Round(tuple(r)) for r in rounds), len(rounds) > 1, tuple(notes))
+
+
+def schedule_notes(schedule: Schedule, options: RunOptions, profile: Profile) -> list[str]:
+    """Say where the run differs from what was asked for."""
+    notes, shapes = [], schedule.shapes
+    asked = tally_shots(schedule.shots)[0][0]
+    strata = {shape.strata for shape in shapes}
+    run = max(k * shots_per_circuit(asked, k, profile) for k in strata)
+    if asked < max(strata) * profile.min_shots and run > asked and profile.min_shots > 1:
+        notes.append(
+            f"{profile.name} takes at least {profile.min_shots:,} shots a circuit, which raises "
+            f"{asked:,} shots for a row to {run:,}."
+        )
+    elif run > asked and not options.precision:
+        notes.append(f"{asked:,} shots become {run:,}, equal shares for {max(strata)} circuits.")
+    if options.synthesis == "split" and 1 in strata:
+        notes.append("Settings with X or Y on an index qubit cannot be split, and run as compact.")
+    if not profile.noisy and (options.extrapolation or options.reference_rows):
+        notes.append(f"{profile.name} has no noise to mitigate, so no circuit is added for that.")
+    return notes
+
+
+def noise_warnings(schedule: Schedule, setup: DeviceSetup) -> list[str]:
+    fidelity = min(map(setup.fidelity, schedule.shapes))
+    if fidelity >= LOW_FIDELITY:
+        return []
+    return [
+        f"Only about {100 * fidelity:.2g}% of the shots of the deepest circuit will be free of "
+        "errors, and error bars do not cover the bias from the others. One layer with the split "
+        "synthesis suffers least."
+    ]
+
+
+def _require_reachable(
+    shots: Array, options: RunOptions, name_rows: Callable[[Array], str]
+) -> Array:
+    if (beyond := np.flatnonzero(~(shots <= MAX_SHOTS))).size:
+        raise InputError(
+            f"A precision of {options.precision:g} takes more than the limit of {MAX_SHOTS:,} "
+            f"shots for {name_rows(beyond)}. Ask for a larger standard error, or give shots."
+        )
+    return np.ceil(shots).astype(np.int64)

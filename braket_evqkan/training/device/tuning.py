@@ -1,0 +1,297 @@
+"""One training from shots: its steps, its checkpoints, its last check and its report."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import JsonValue
+from scipy.special import stdtrit
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.cost.payment import Payment
+from braket_evqkan.devices.profile import Profile
+from braket_evqkan.documents import Document
+from braket_evqkan.errors import InputError
+from braket_evqkan.files import PathLike, check_output
+from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.model.file import ModelFile, fingerprint
+from braket_evqkan.model.model import HistoryEntry, Model
+from braket_evqkan.runs.device import OpenDevice, open_device
+from braket_evqkan.runs.predict import Notes
+from braket_evqkan.training.device.checkpoint import Checkpoint, read_checkpoint
+from braket_evqkan.training.device.objective import DeviceObjective
+from braket_evqkan.training.device.optimizers import Optimizer, State, StepSizes
+from braket_evqkan.training.device.plan import Training, TrainingPlan
+
+log = logging.getLogger(__name__)
+
+CONFIDENCE = 0.95
+SPLIT_STREAM = 0
+# Steps that follow each other faster than this share a write. A paid run replays the few that a
+# kill would lose from its ledger.
+SECONDS_BETWEEN_WRITES = 1.0
+TUNED_FOR = "This model was tuned to make up for the noise of"
+
+Callback = Callable[[HistoryEntry], object]
+
+
+class Check(NamedTuple):
+    """Mean losses, with no penalty, of the `rows` that both models had survivors for.
+
+    `stderr` is that of their difference. All three are None with fewer than two such rows.
+    `lost_before` and `lost_after` count the measurements that had no survivor.
+    """
+
+    rows: int
+    before: float | None
+    after: float | None
+    stderr: float | None
+    lost_before: int
+    lost_after: int
+
+    @property
+    def passed(self) -> bool:
+        """A one-sided paired t-test, which a model cannot pass by losing its hard rows."""
+        if self.before is None or self.after is None or self.lost_after > self.lost_before:
+            return False
+        return bool(self.before - self.after > stdtrit(self.rows - 1, CONFIDENCE) * self.stderr)
+
+
+def split_rows(n_rows: int, training: Training, seed: int) -> tuple[Array, Array]:
+    """The rows to train on, and those to check on."""
+    order = np.random.default_rng([seed, SPLIT_STREAM]).permutation(n_rows)
+    return np.sort(order[training.check_rows :]), order[: training.check_rows]
+
+
+def compare(objective: DeviceObjective, start: Array, tuned: Array, rows: Array) -> Check:
+    """Both models get new shots in the same rounds, so neither luck nor drift favours one."""
+    repeated = rows.repeat(objective.training.check_repeats)
+    old, new = objective.measure([start, tuned], repeated, "check")
+    alive, lost = old.alive & new.alive, (int((~old.alive).sum()), int((~new.alive).sum()))
+    _, row, repeats = np.unique(repeated[alive], return_inverse=True, return_counts=True)
+    if (count := len(repeats)) < 2:
+        return Check(count, None, None, None, *lost)
+    before, after = (np.bincount(row, objective.row_losses(m, alive)) / repeats for m in (old, new))
+    stderr = float(np.std(before - after, ddof=1) / np.sqrt(count))
+    return Check(count, float(before.mean()), float(after.mean()), stderr, *lost)
+
+
+class TuningFile(Document):
+    """A `TuningReport` without its coefficients. `start` is the starting model's fingerprint."""
+
+    KIND = "tuning"
+
+    start: str | None = None
+    device: str
+    settings: dict[str, JsonValue]
+    kept: bool
+    check: dict[str, int | float | None] | None
+    receipt: dict[str, Any] | None
+    notes: list[str]
+    history: list[HistoryEntry]
+
+
+@dataclass(eq=False)
+class TuningReport:
+    """`params` are the trained coefficients, which the model has only if they were `kept`.
+
+    `settings` are the options with every default filled in. `check` is None where none was made,
+    and `receipt` on a free device.
+    """
+
+    device: str
+    settings: dict[str, JsonValue]
+    params: Array
+    history: list[HistoryEntry]
+    check: Check | None
+    receipt: dict[str, Any] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def kept(self) -> bool:
+        return self.check is None or self.check.passed
+
+    @property
+    def before(self) -> float | None:
+        """The starting model's mean loss on the check's rows, as the device measured it."""
+        return self.check.before if self.check else None
+
+    @property
+    def after(self) -> float | None:
+        """The same for the trained coefficients."""
+        return self.check.after if self.check else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "device": self.device,
+            "settings": self.settings,
+            "kept": self.kept,
+            "check": self.check._asdict() if self.check else None,
+            "receipt": self.receipt,
+            "notes": self.notes,
+            "history": self.history,
+        }
+
+    def __str__(self) -> str:
+        done = f"Trained for {len(self.history):,} steps on {self.device}."
+        if (check := self.check) is None:
+            return f"{done} The result was not checked against the start."
+        if check.before is None:
+            found = "Too few rows had a surviving shot to compare the result with the start."
+        else:
+            found = (
+                f"On {check.rows:,} held-out rows, the measured loss went from {check.before:.4g} "
+                f"to {check.after:.4g} (standard error of the change {check.stderr:.2g})."
+            )
+        if check.passed:
+            return f"{done} {found}"
+        reason = "That is no clear gain"
+        if check.lost_after > check.lost_before:
+            reason = "The result left more rows with no surviving shot"
+        return f"{done} {found} {reason}, so the model is unchanged."
+
+
+def tune(
+    plan: TrainingPlan,
+    payment: Payment,
+    callback: Callback | None = None,
+    checkpoint: PathLike | None = None,
+) -> tuple[Model, TuningReport]:
+    """Carry out `plan`. Return the model to keep, which is the start if the check failed."""
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of a history entry, not {callback!r}.")
+    saved, notes = None, Notes()
+    if checkpoint is not None:
+        check_output(checkpoint)
+        saved = read_checkpoint(checkpoint, plan)
+    if saved and payment.resume is True and not payment.run_id:
+        payment = replace(payment, run_id=saved.run_id)
+    notes.say(plan.table_notes)
+    with open_device(plan, payment) as device:
+        live, paid = device.plan, device.paid
+        if paid:
+            notes += live.workload.notes  # They have been shown with the estimate.
+        else:
+            notes.say(
+                live.training.notes() if live.profile.kind == "exact" else live.workload.notes
+            )
+        report = _Trainer(device, plan.identity, saved, callback, checkpoint).train()
+        _conclude(report, live.profile, notes)
+        trained = _trained_model(plan.start, report, live.profile)
+        if paid:
+            report.receipt, folder = paid.receipt(), paid.log.folder
+            name = "model.json" if report.kept else "rejected-model.json"
+            ModelFile.of(trained).write(folder / name)
+            TuningFile(start=fingerprint(plan.start), **report.to_json()).write(
+                folder / "tuning.json"
+            )
+        return trained if report.kept else plan.start, report
+
+
+class _Trainer:
+    """Begins the work `identity` on an open device, or goes on from where `saved` left it."""
+
+    def __init__(
+        self,
+        device: OpenDevice[TrainingPlan],
+        identity: str,
+        saved: Checkpoint | None,
+        callback: Callback | None,
+        path: PathLike | None,
+    ) -> None:
+        self._device, self._callback, self._path = device, callback, path
+        run_id = device.paid.run_id if device.paid else None
+        if saved is None or saved.run_id != run_id:
+            saved = Checkpoint.at_start(device.plan.start.params, identity, run_id)
+        elif saved.history:
+            log.info("Resuming after step %d, from %s.", len(saved.history), path)
+        if saved.generator:
+            device.generator.bit_generator.state = saved.generator.model_dump()
+        if device.paid:
+            device.paid.rounds_done = saved.rounds_done
+        self._measurer = device.measurer([each.counts_of_circuits() for each in saved.calibrations])
+        self._saved = saved.model_copy(update={"work": identity})
+        self._state, self._history = saved.state, list(saved.history)
+        self._note_position()
+
+    def train(self) -> TuningReport:
+        """However it ends, the last step is on disk."""
+        self._write()
+        try:
+            params, check = self._optimise()
+        finally:
+            self._write()
+        if all(entry["loss"] is None for entry in self._history):
+            raise PostselectionError(
+                "No row had a surviving shot in any step, so nothing was learned. Use more shots."
+            )
+        plan = self._device.plan
+        return TuningReport(plan.profile.name, plan.settings, params, self._history, check)
+
+    def _optimise(self) -> tuple[Array, Check | None]:
+        plan = self._device.plan
+        training, start = plan.training, plan.start.params
+        seed = plan.options.seed or 0  # Never drawn afresh: a resume asks for the same circuits.
+        objective = DeviceObjective(plan.objective, training, self._measurer)
+        rows, check_rows = split_rows(len(plan.objective.x), training, seed)
+        sizes = StepSizes(plan.objective, start, training, plan.tuning.learning_rate)
+        optimizer = Optimizer(objective, rows, sizes, seed, self._report)
+        if training.optimizer == "cobyla":
+            params = optimizer.search(start, self._state, self._history)
+        else:
+            params = optimizer.descend(self._state)
+        return params, compare(
+            objective, start, params, check_rows
+        ) if training.check_rows else None
+
+    def _report(self, state: State, entry: HistoryEntry) -> None:
+        self._history.append(entry)
+        self._state = state
+        self._note_position()
+        if time.monotonic() - self._written > SECONDS_BETWEEN_WRITES:
+            self._write()
+        if self._callback:
+            self._callback(dict(entry))
+
+    def _note_position(self) -> None:
+        """Where the device stands after a whole step. A step that is cut short moves it on."""
+        paid = self._device.paid
+        self._rounds_done = paid.rounds_done if paid else 0
+        self._generator = None if paid else self._device.generator.bit_generator.state
+        self._calibrations = list(self._measurer.calibrations)
+
+    def _write(self) -> None:
+        if self._path is not None:
+            self._saved.after(
+                self._state, self._history, self._calibrations, self._generator, self._rounds_done
+            ).write(self._path)
+        self._written = time.monotonic()
+
+
+def _conclude(report: TuningReport, profile: Profile, notes: Notes) -> None:
+    if lost := sum(entry["lost_rows"] or 0 for entry in report.history):
+        warning = (
+            f"A row had no surviving shot {lost:,} times, and was left out of that step. "
+            "More shots would avoid that."
+        )
+        notes.say([warning], logging.WARNING)
+    notes.say([str(report)], logging.INFO if report.kept else logging.WARNING)
+    if report.kept and profile.noisy:
+        notes.say([_noise_note(profile)])
+    report.notes = list(notes)
+
+
+def _trained_model(start: Model, report: TuningReport, profile: Profile) -> Model:
+    notes = [note for note in start.notes if not note.startswith(TUNED_FOR)]
+    notes += [_noise_note(profile)] * profile.noisy
+    return start.with_params(report.params, history=tuple(report.history), notes=tuple(notes))
+
+
+def _noise_note(profile: Profile) -> str:
+    return (
+        f"{TUNED_FOR} {profile.name}. Run it there, with the same options: its exact "
+        "predictions may be worse."
+    )
