@@ -133,3 +133,27 @@ def test_a_disabled_compiler_is_named_as_the_cause():
     variables = os.environ | {"NUMBA_DISABLE_JIT": "1"}
     done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True)
     assert b"EVQKANError: NUMBA_DISABLE_JIT is set" in done.stderr
+
+
+FITS = """
+import numpy as np
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor
+
+X = np.random.default_rng(1).random((40, 3))
+y = np.sin(3 * X[:, 0]) * X[:, 1]
+for model, target in [
+    (EVQKANRegressor(3, 2, max_iter=5), y),
+    (EVQKANClassifier(max_iter=5), (3 * y).astype(int)),
+    (EVQKANRegressor.paper(2, max_iter=1, wiring="dense"), y),
+]:
+    model.fit(X, target)
+    loss, gradient = model.objective(X, target)(model.params_ + 0.1)
+    print(loss, gradient.tolist(), model.outputs(X).tolist())
+"""
+
+
+def test_the_process_that_compiles_gets_the_digits_of_those_that_load_its_cache(tmp_path):
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    compiling_run = subprocess.check_output([sys.executable, "-c", FITS], env=variables)
+    assert list(tmp_path.rglob("*.nbc"))
+    assert subprocess.check_output([sys.executable, "-c", FITS], env=variables) == compiling_run

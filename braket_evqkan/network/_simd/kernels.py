@@ -22,6 +22,7 @@ from braket_evqkan.network._simd.lanes import (
     Strip,
     aligned_strip_of,
     clip,
+    fused,
     numbers,
     spread,
     sqrt,
@@ -44,9 +45,9 @@ def apply_layer(s: Sizes, record: Strip, out: Strip) -> None:
             for j in range(k):
                 rotor, pair = rotors + 2 * (i * k + j), state + (part + 2 * j)
                 zero += rotor[0] * pair[0] - rotor[1] * pair[1]
-                one += rotor[1] * pair[0] + rotor[0] * pair[1]
+                one += fused(rotor[1], pair[0], rotor[0] * pair[1])
             out[part + 2 * i], out[part + 2 * i + 1] = zero, one
-            square += zero * zero + one * one
+            square += fused(zero, zero, one * one)
     scale = 1.0 / sqrt(square + _TINY)
     for amplitude in range(s.n_amplitudes):
         out[amplitude] = out[amplitude] * scale
@@ -78,7 +79,7 @@ def pull_layer(
             d_one = scale * (d_out[at + 1] + radial * out[at + 1])
             for j in range(k):
                 rotor, pair = rotors + 2 * (i * k + j), state + (part + 2 * j)
-                zero = rotor[0] * d_zero + rotor[1] * d_one
+                zero = fused(rotor[0], d_zero, rotor[1] * d_one)
                 one = rotor[0] * d_one - rotor[1] * d_zero
                 d_angles[i * k + j] += 0.5 * (one * pair[0] - zero * pair[1])
                 d_state[part + 2 * j] += zero

@@ -153,6 +153,16 @@ def _elementwise(name: str) -> Any:
 sqrt, log, floor, nearest_integer = map(_elementwise, ("sqrt", "log", "floor", "rint"))
 
 
+@_primitive("fused", _lanes, _lanes, _lanes, _lanes)
+def fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once if the processor can. Use it for a sum of two products.
+
+    Otherwise the compiler picks which product to fuse, and may pick one in the process that
+    compiles a kernel and the other in the cached copy, whose last digits then differ.
+    """
+    return _llvm(builder, "fmuladd", _VECTOR, a, b, c)
+
+
 @_primitive("clip", _lanes, _lanes, _lanes, _lanes)
 def clip(builder: Any, a: Any, low: Any, high: Any) -> Any:
     """`a` within `low` and `high`. NaN becomes `low`, so the result is always a safe index."""
