@@ -136,7 +136,8 @@ class SimulatedSampler:
             for part in wide.parts:
                 outline = tuple(step[:2] for step in part.gates), part.measured_qubits
                 its_drifts = drifts.take(part.measured_qubits, axis=1, mode="clip")
-                alike[busy, outline].append(
+                # Lone circuits draw their shots in the order asked, which a seed relies on.
+                alike[busy, outline if len(wide.parts) > 1 else len(answers)].append(
                     _SiteWork(len(answers), part, request.shots, its_drifts)
                 )
                 answers.append(None)
