@@ -338,7 +338,7 @@ def suspect_codes(values: Array, real_values: Sequence[float]) -> dict[float, bo
         frequent = varied and times.max() > 2 * np.median(others)
         only_negative = negative and rest.min() >= 0 and np.mean(others == times[0]) < 0.5
         sure = (
-            (nines and (gap > reach / 2 if negative else varied and gap > 2 * reach))
+            (nines and (gap > reach / 2 if negative else varied and gap > 4 * reach))
             or (whole and varied and only_negative and gap > max(2 * step, reach / 10))
             or (whole and frequent and negative and gap > 5 * reach)
         )
