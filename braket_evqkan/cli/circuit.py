@@ -75,7 +75,7 @@ def _features(model: "Model", args: argparse.Namespace) -> "Array":
         if args.row is not None:
             raise InputError("--row picks a row of a table. Name the table after the model.")
         return np.full((1, model.networks[0].n_features), 0.5)
-    table = read_rows(args.data, args)
+    table = read_rows(args.data, args, schema=model.schema)
     row = require_count("--row", 1 if args.row is None else args.row, 1, len(table))
     return model.prepare(table).values[row - 1 : row]
 

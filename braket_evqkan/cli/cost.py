@@ -107,7 +107,7 @@ def _model_and_rows(args: argparse.Namespace) -> dict[str, Any]:
     if not args.data:
         return {"model": model, "X": args.rows}
     if not (args.from_scratch or optimizer_keywords(args)):
-        return {"model": model, "X": read_rows(args.data, args)}
+        return {"model": model, "X": read_rows(args.data, args, schema=model and model.schema_)}
     X, y = read_examples(model, args.data, args)
     return {"model": clone(model) if args.from_scratch else model, "X": X, "y": y}
 

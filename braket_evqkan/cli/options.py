@@ -5,7 +5,7 @@ import shlex
 from dataclasses import fields
 from typing import Any
 
-from braket_evqkan.cli.table_options import read_rows
+from braket_evqkan.cli.table_options import read_labelled
 from braket_evqkan.errors import InputError
 from braket_evqkan.runs.options import DEFAULT_SHOTS, SYNTHESES, RunOptions
 from braket_evqkan.training.device.options import OPTIMIZERS, UNSUPPORTED, TuneOptions
@@ -234,9 +234,6 @@ def tune_keywords(args: argparse.Namespace) -> dict[str, Any]:
 
 def read_examples(model: Any, path: str, args: argparse.Namespace) -> tuple[Any, Any]:
     """Read a table as `(X, y)`, where `y` is the columns that `model` predicts."""
-    from braket_evqkan.estimators.inputs import split_targets
-
-    classify = model.task == "classification"
-    classes = model.classes_ if classify else ()
-    table = read_rows(path, args)
-    return split_targets(table, model.target_names_, classify=classify, classes=classes)
+    classes = model.classes_ if model.task == "classification" else ()
+    real_values = getattr(model, "real_values", ())
+    return read_labelled(path, args, model.schema_, model.target_names_, classes, real_values)

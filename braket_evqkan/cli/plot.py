@@ -2,7 +2,6 @@
 
 import argparse
 import warnings
-from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from braket_evqkan.cli.table_options import (
     DATA_HELP,
     add_columns_option,
     add_table_options,
-    read_rows,
+    read_labelled,
     source_file,
 )
 from braket_evqkan.errors import InputError
@@ -84,15 +83,16 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _read_data(model: Any, args: argparse.Namespace) -> dict[str, Any]:
-    from braket_evqkan.estimators.inputs import split_targets
-
-    table, names = read_rows(args.data, args), args.target or model.target_names_
-    data = {"X": table}
-    classes = getattr(model, "classes_", ())
-    with nullcontext() if args.target or args.kind in NEED_TARGETS else suppress(InputError):
-        data["X"], data["y"] = split_targets(
-            table, names, classify=len(classes) > 0, classes=classes
-        )
+    X, y = read_labelled(
+        args.data,
+        args,
+        model.schema_,
+        args.target or model.target_names_,
+        getattr(model, "classes_", ()),
+        getattr(model, "real_values", ()),
+        required=bool(args.target) or args.kind in NEED_TARGETS,
+    )
+    data = {"X": X} if y is None else {"X": X, "y": y}
     if args.kind != "predictions":  # Its run reports these itself.
         for line in model.schema_.encode(data["X"]).notes:
             note(line)

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     capabilities = args.device.partition("emulator:")[2]
     check_table_output(args.output, [args.model, source_file(args.data), capabilities])
     model = load(args.model)
-    table = read_rows(args.data, args, text=args.keep)
+    table = read_rows(args.data, args, text=args.keep, schema=model.schema_)
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
     frame = model.run(table, **keywords).to_frame()
     del table  # A large table and its output need not be in memory together.

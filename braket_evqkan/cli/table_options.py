@@ -135,15 +135,6 @@ def read_rows(
         return table
 
 
-def read_examples(model: Any, path: str, args: argparse.Namespace) -> tuple[Any, Any]:
-    """Read a table as `(X, y)`, where `y` is the columns that the fitted `model` predicts."""
-    classes = model.classes_ if model.task == "classification" else ()
-    if args.real_values:
-        model.set_params(real_values=args.real_values)
-    real_values = model.real_values
-    return read_labelled(path, args, model.schema_, model.target_names_, classes, real_values)
-
-
 def read_labelled(
     path: str,
     args: argparse.Namespace,
@@ -151,15 +142,26 @@ def read_labelled(
     targets: Sequence[str],
     classes: Sequence[object] = (),
     real_values: Sequence[float] = (),
+    *,
+    required: bool = True,
 ) -> tuple[Any, Any]:
-    """Read more rows like the training table's, as `(X, y)`. A regression has no `classes`."""
+    """Read more rows like the training table's, as `(X, y)`. A regression has no `classes`.
+
+    Unless the `targets` are `required`, `y` is None for a table that lacks them.
+    """
     from braket_evqkan.estimators.inputs import refuse_codes, split_targets
+    from braket_evqkan.tables import find_columns
 
     with about_file(path):
         table = _read(path, args, (), schema)
+        only_features = table.attrs["width"] and table.shape[1] == len(schema.inputs)
+        found = find_columns(table.columns, targets, lenient=True)
+        if not required and (only_features or len(found) < len(targets)):
+            _check(table, schema)
+            return table, None
         table.attrs["missing"] += schema.missing
         X, y = split_targets(table, targets, classify=len(classes) > 0, classes=classes)
-        refuse_codes(y, real_values)
+        refuse_codes(y, [*real_values, *args.real_values])
         _check(X, schema)
         return X, y
 

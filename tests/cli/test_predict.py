@@ -83,7 +83,7 @@ def test_a_model_fitted_on_an_array(monkeypatch):
     for source in (["-"], [wider, "--drop", "height"], [bare, "--header-line", 0]):
         found = evqkan("predict", "m.json", *source).table
         np.testing.assert_allclose(found["prediction"], fitted.predict(X.to_numpy()))
-    assert "Give only the training features" in evqkan("predict", "m.json", wider).err
+    assert "--drop" in evqkan("predict", "m.json", wider).err
 
 
 @pytest.mark.parametrize(
