@@ -72,16 +72,20 @@ class Document(Stored):
                 f"{path} has {size:,} bytes, and a {cls.KIND} file has at most {cls.MAX_BYTES:,}. "
                 "Check that it is the right file."
             )
+        stored = Path(path).read_bytes()
+        other_kind = InputError(f"{path} is not a braket-evqkan {cls.KIND} file. Check the path.")
         try:
-            content = json.loads(Path(path).read_bytes())
+            content = json.loads(stored)
         except (ValueError, RecursionError) as error:
+            if stored.strip(b"\0")[:1] not in (b"", b"{"):
+                raise other_kind from None
             raise InputError(
                 f"{path} is not a whole {cls.KIND} file: it is cut short or is not JSON ({error}). "
                 "Check the path, or restore the file from a copy."
             ) from error
         found = content.get("version") if isinstance(content, dict) else None
         if not isinstance(found, int) or content.get("format") != f"braket-evqkan {cls.KIND}":
-            raise InputError(f"{path} is not a braket-evqkan {cls.KIND} file. Check the path.")
+            raise other_kind
         if found > cls.VERSION:
             raise InputError(
                 f"{path} has {cls.KIND} format {found}, which is newer than this release reads "

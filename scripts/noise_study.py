@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.devices.profile import find_profile
-from braket_evqkan.paper.methods import LABELS, build_model
+from braket_evqkan.paper.attempts import LABELS, build_model
 from braket_evqkan.paper.tasks import fitting_task
 
 SHOTS = (400, 1000, 4000, 16_000, 64_000)

@@ -13,10 +13,9 @@ from pathlib import Path
 
 from braket_evqkan import show_progress
 from braket_evqkan.files import write_atomically
-from braket_evqkan.paper.layout import Table
 from braket_evqkan.paper.reproduce import reproduce
-from braket_evqkan.paper.scores import ScoredRow
-from braket_evqkan.paper.studies import STUDIES, Settings
+from braket_evqkan.paper.results import TextTable
+from braket_evqkan.paper.studies import STUDIES, ScoredRow, StudySettings
 
 PAGE = Path(__file__).parent.parent / "docs" / "paper.md"
 BLOCK = re.compile(r"<!-- begin (\w+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -32,7 +31,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, metavar="N")
     args = parser.parse_args()
     with show_progress():
-        studies = reproduce(list(STUDIES), args.folder, Settings(), jobs=args.jobs, redo=args.redo)
+        studies = reproduce(
+            list(STUDIES), args.folder, StudySettings(), jobs=args.jobs, redo=args.redo
+        )
 
     blocks = {name: (args.folder / f"{name}.md").read_text("utf-8") for name in studies}
     blocks["time"] = time_table(studies).markdown() + "\n"
@@ -45,7 +46,7 @@ def main() -> None:
         shutil.copyfile(args.folder / name, PAGE.parent / link)
 
 
-def time_table(studies: Mapping[str, Sequence[ScoredRow]]) -> Table:
+def time_table(studies: Mapping[str, Sequence[ScoredRow]]) -> TextTable:
     # Studies that share an attempt hold the same object, and it is run once.
     seconds = {
         name: {id(outcome): outcome.cpu_seconds for row in rows for outcome in row.outcomes}
@@ -57,7 +58,7 @@ def time_table(studies: Mapping[str, Sequence[ScoredRow]]) -> Table:
         for name, fits in seconds.items()
     ]
     caption = "The time of all fits, added up over the cores. Studies share many attempts."
-    return Table(caption, ["Study", "Fits", "CPU minutes"], cells)
+    return TextTable(caption, ["Study", "Fits", "CPU minutes"], cells)
 
 
 if __name__ == "__main__":

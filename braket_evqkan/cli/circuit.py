@@ -24,29 +24,48 @@ _COUNTS = ("circuits", "qubits", "depth", "gates", "two_qubit_gates")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file")
+    parser.add_argument("model", metavar="MODEL", help="a file written by evqkan fit or save()")
     parser.add_argument(
         "data",
         nargs="?",
         metavar="DATA",
         help=f"{DATA_HELP}; without it, a row in the middle of every feature's scale",
     )
-    parser.add_argument("--row", type=int, metavar="N", help="the row of DATA, from 1 (the first)")
+    parser.add_argument(
+        "--row",
+        type=int,
+        metavar="N",
+        help="which row of DATA to show, counted from 1 (default: 1)",
+    )
     parser.add_argument(
         "--device",
         action="append",
-        help="as this device would get them (repeat to compare; the first is drawn or exported)",
+        help="compile the circuits for this device; repeat to compare several, of which the first "
+        "is drawn or exported",
     )
-    parser.add_argument("--synthesis", choices=SYNTHESES, help="only this form of the circuits")
     parser.add_argument(
-        "--no-native", dest="native", action="store_false", help="plain gates for a QPU's compiler"
+        "--synthesis", choices=SYNTHESES, help="show only this form of the circuits"
+    )
+    parser.add_argument(
+        "--no-native",
+        dest="native",
+        action="store_false",
+        help="write plain gates for the provider's compiler, not the device's own",
     )
     instead = parser.add_mutually_exclusive_group()
-    instead.add_argument("--table", action="store_true", help="print the table and no drawing")
+    instead.add_argument(
+        "--table", action="store_true", help="print the gate counts and no drawing"
+    )
     instead.add_argument(
         "--qasm", metavar="FOLDER", help="write an OpenQASM 3 file for each circuit; - prints them"
     )
     add_json_option(instead)  # type: ignore[arg-type]
+    parser.add_argument(
+        "--dialect",
+        choices=("braket", "standard"),
+        help="the OpenQASM that --qasm writes: Braket's (the default), or the standard gate "
+        "library's, which Qiskit loads",
+    )
     add_table_options(parser)
 
 
@@ -54,6 +73,8 @@ def run(args: argparse.Namespace) -> None:
     from braket_evqkan.devices.profile import find_profile
     from braket_evqkan.estimators.loading import load
 
+    if args.dialect and not args.qasm:
+        raise InputError("--dialect says how --qasm writes its files. Add --qasm FOLDER.")
     devices = [find_profile(device).name for device in args.device or COMPARED_DEVICES]
     model = load(args.model).model_
     x = _features(model, args)
@@ -61,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
         shown = devices[0] if args.device else "exact"
         entries = _circuits(model, x, shown, args.synthesis or "auto", args.native)
         if args.qasm:
-            return _export(entries, args.qasm, [args.model, source_file(args.data)])
+            return _export(entries, args.qasm, args.dialect, [args.model, source_file(args.data)])
         _draw(entries)
     syntheses = [args.synthesis] if args.synthesis else [s for s in SYNTHESES if s != "auto"]
     rows = [_figures(model, x, d, s, args.native) for d in devices for s in syntheses]
@@ -104,8 +125,14 @@ def _draw(entries: "list[RowCircuit]") -> None:
         print(AsciiCircuitDiagram.build_diagram(entry.circuit.to_braket()[0]), end="\n\n")
 
 
-def _export(entries: "list[RowCircuit]", folder: str, inputs: list[str | None]) -> None:
-    programs = [f"{entry.circuit.to_openqasm()[0]}\n// {entry.caption}\n" for entry in entries]
+def _export(
+    entries: "list[RowCircuit]", folder: str, dialect: str | None, inputs: list[str | None]
+) -> None:
+    from braket_evqkan.circuits.batch import CircuitBatch
+    from braket_evqkan.circuits.standard_qasm import standard_qasm
+
+    write = standard_qasm if dialect == "standard" else CircuitBatch.to_openqasm
+    programs = [f"{write(entry.circuit)[0]}\n// {entry.caption}\n" for entry in entries]
     if folder == "-":
         print("\n".join(programs), end="")
         return

@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     from sklearn.exceptions import ConvergenceWarning
 
     from braket_evqkan.estimators.regressor import EVQKANRegressor
-    from braket_evqkan.paper.methods import baseline
+    from braket_evqkan.paper.attempts import baseline
     from braket_evqkan.paper.tasks import fitting_task
 
     x, y, x_test, y_test = fitting_task(

@@ -5,15 +5,20 @@ import gc
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from importlib import import_module
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
 
 from braket_evqkan import __version__
-from braket_evqkan.cli.options import as_flag
+from braket_evqkan.cli.options import as_flag, whole_number
 from braket_evqkan.cli.output import note
 from braket_evqkan.cost.delivery import delivering
-from braket_evqkan.errors import EVQKANError, options_spelled
+from braket_evqkan.errors import EVQKANError, InputError, options_spelled
 from braket_evqkan.progress import show_progress
 
 # Each module has `add_arguments(parser)` and `run(args)`, and imports its libraries inside `run`.
@@ -33,8 +38,28 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    """Reads whole numbers as people type them, and names the option that a typo was meant as."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.register("type", int, whole_number)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # First, since argparse would rather report a required option as missing.
+        if self._subparsers is None:
+            flags = [flag for action in self._actions for flag in action.option_strings]
+            for word in takewhile("--".__ne__, args or ()):
+                typed = word.partition("=")[0]
+                if re.fullmatch(r"--\S+", typed) and not any(f.startswith(typed) for f in flags):
+                    close = get_close_matches(typed, flags, 1)
+                    advice = f"Did you mean {close[0]}?" if close else f"See `{self.prog} --help`."
+                    self.exit(2, f"{self.prog}: there is no option {typed}. {advice}\n")
+        return super().parse_known_args(args, namespace)
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="evqkan",
         description="Train an Enhanced Variational Quantum KAN and run it on Amazon Braket.",
     )
@@ -58,6 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     try:
         with options_spelled(as_flag), show_progress(), delivering():
+            _refuse_swapped_files(args)
             return args.handler(args) or 0
     except BrokenPipeError:
         # The reader has gone, as after `| head`: Python's last flush must not fail again.
@@ -69,3 +95,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         note(str(interruption) or "Interrupted.")
         return 130
+
+
+def _refuse_swapped_files(args: argparse.Namespace) -> None:
+    model, data = getattr(args, "model", None), getattr(args, "data", None)
+    if model and data and _is_model_file(data) and not _is_model_file(model):
+        raise InputError(
+            f"MODEL and DATA are swapped: {data} is a model file. Put it before {model}."
+        )
+
+
+def _is_model_file(path: str) -> bool:
+    if not Path(path).is_file():  # Reading from a pipe would use it up.
+        return False
+    with open(path, "rb") as file:
+        return b'"braket-evqkan model"' in file.read(100)

@@ -1,6 +1,7 @@
 """The options of every command that runs a model with shots."""
 
 import argparse
+import re
 import shlex
 from dataclasses import fields
 from typing import Any
@@ -36,8 +37,9 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device",
         default="exact",
-        help="exact, local, emulator:ionq, emulator:rigetti or emulator:FILE (free); "
-        "ionq, rigetti, sv1, dm1 or a device's ARN (paid)",
+        help="where to run. Free: exact (the default), local, emulator:ionq, emulator:rigetti or "
+        "emulator:FILE; add :rough or :bad to an emulator for a worse day than its chip lists. "
+        "Paid: ionq, rigetti, sv1, dm1 or a device's ARN",
     )
     add_measurement_options(parser)
     add_payment_options(parser)
@@ -67,8 +69,18 @@ def add_measurement_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="run at most N circuits side by side on the chip (default: as many as fit)",
     )
-    group.add_argument("--synthesis", choices=SYNTHESES, default="auto", help="the circuits' form")
-    group.add_argument("--seed", type=int, metavar="N", help="seed of the shots on a free device")
+    group.add_argument(
+        "--synthesis",
+        choices=SYNTHESES,
+        default="auto",
+        help="the form of the circuits (default: auto, which takes the cheapest that applies)",
+    )
+    group.add_argument(
+        "--seed",
+        type=int,
+        metavar="N",
+        help="make a free device's shots, and a pilot's rows, the same each time",
+    )
     group.add_argument("--sample", type=int, metavar="N", help="run a pilot on N of the rows")
     group.add_argument(
         "--no-native",
@@ -98,8 +110,26 @@ def add_measurement_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def whole_number(text: str) -> int:
+    """Read a count as people type it. A point or a stray comma could be a decimal mark.
+
+    >>> whole_number("4,000"), whole_number("4_000"), whole_number("1e6")
+    (4000, 4000, 1000000)
+    """
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
+        return int(text.replace(",", ""))
+    if power := re.fullmatch(r"(\d+)[eE]\+?(\d\d?)", text):
+        return int(power[1]) * 10 ** int(power[2])
+    try:
+        return int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a whole number. Write it like 4000 or 4,000."
+        ) from None
+
+
 def _copies(text: str) -> int | str:
-    return text if text == "auto" else int(text)
+    return text if text == "auto" else whole_number(text)
 
 
 def noise_scales(text: str) -> tuple[int, ...]:
@@ -141,10 +171,17 @@ def add_price_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
 
 def add_payment_options(parser: argparse.ArgumentParser) -> None:
     group = add_price_options(parser)
-    group.add_argument("--max-cost", metavar="USD", help="the most that this run may cost")
+    group.add_argument(
+        "--max-cost", metavar="USD", help="the most that this run may cost; a paid device needs it"
+    )
     group.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
     group.add_argument(
-        "--tag", dest="tags", metavar="NAME=VALUE", type=_pair, action="append", help="tag tasks"
+        "--tag",
+        dest="tags",
+        metavar="NAME=VALUE",
+        type=_pair,
+        action="append",
+        help="put this AWS tag on every task; may be repeated",
     )
     which = group.add_mutually_exclusive_group()
     which.add_argument(
@@ -200,11 +237,13 @@ def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `optimizer_keywords` reads: those of `TuneOptions`."""
     group = parser.add_argument_group("training from shots")
     group.add_argument(
-        "--optimizer", choices=OPTIMIZERS, help="adam, on shift-rule gradients, unless given"
+        "--optimizer",
+        choices=OPTIMIZERS,
+        help="how to train (default: adam, on gradients from shifted circuits)",
     )
     for name, summary in [
-        ("steps", "updates, or COBYLA's most trials"),
-        ("batch-size", "rows in a step"),
+        ("steps", "the number of training steps, or the most trials for COBYLA"),
+        ("batch-size", "the number of rows measured in each training step"),
         ("shift-shots", "Adam's shots for each shifted row and setting"),
         ("check-rows", "held-out rows on which the result must beat the start; 0 for no check"),
     ]:
@@ -213,7 +252,7 @@ def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
         "--learning-rate",
         type=float,
         metavar="R",
-        help="the first step in each coefficient; chosen from the model unless given",
+        help="the size of the first step in each coefficient (default: chosen from the model)",
     )
 
 

@@ -1,6 +1,7 @@
 """Predict for every row of a table, exactly or with shots on a device, and write CSV."""
 
 import argparse
+from pathlib import Path
 
 from braket_evqkan.cli.options import add_run_options, run_keywords
 from braket_evqkan.cli.output import note
@@ -11,12 +12,24 @@ from braket_evqkan.cli.table_options import (
     read_rows,
     source_file,
 )
+from braket_evqkan.errors import InputError
+from braket_evqkan.files import check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file written by evqkan fit or save()")
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("-o", "--output", metavar="FILE", help="instead of standard output")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write the predictions to this file, not to standard output",
+    )
+    parser.add_argument(
+        "--record",
+        metavar="FILE",
+        help="also keep every count in this file, for plot, report and runs analyse",
+    )
     add_columns_option(parser, "--keep", "copy this column, such as an ID, to the output")
     add_run_options(parser)
     add_table_options(parser)
@@ -26,16 +39,21 @@ def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
     from braket_evqkan import load
+    from braket_evqkan.devices.profile import emulated_file
     from braket_evqkan.tables import check_table_output, write_table
     from braket_evqkan.tables.names import find_columns
 
     keywords = run_keywords(args)
-    capabilities = args.device.partition("emulator:")[2]
-    check_table_output(args.output, [args.model, source_file(args.data), capabilities])
+    inputs = [args.model, source_file(args.data), emulated_file(args.device)]
+    check_table_output(args.output, inputs)
+    if args.record is not None:
+        check_output(args.record, inputs)
+        if args.output and Path(args.record).resolve() == Path(args.output).resolve():
+            raise InputError("--record and --output name the same file. Choose two.")
     model = load(args.model)
     table = read_rows(args.data, args, text=args.keep, schema=model.schema_)
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
-    frame = model.run(table, **keywords).to_frame()
+    frame = model.run(table, record=args.record, **keywords).to_frame()
     del table  # A large table and its output need not be in memory together.
     kept = kept.iloc[frame.index].set_axis(frame.index)
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)

@@ -73,11 +73,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from braket_evqkan.paper.layout import lay_out
     from braket_evqkan.paper.reproduce import reproduce
-    from braket_evqkan.paper.studies import STUDIES, Settings
+    from braket_evqkan.paper.results import lay_out
+    from braket_evqkan.paper.studies import STUDIES, StudySettings
 
-    settings = Settings(
+    settings = StudySettings(
         args.attempts, args.train_size, args.max_iter, args.boundary, args.growing_grid
     )
     names = list(STUDIES) if args.study == "all" else [args.study]

@@ -1,4 +1,4 @@
-"""Train one method on one set of points, many such attempts at once, and keep what is finished."""
+"""The methods in the paper's tables, and seeded attempts with them, which are kept on disk."""
 
 import hashlib
 import json
@@ -6,26 +6,97 @@ import logging
 import time
 import warnings
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from threadpoolctl import threadpool_limits
 
+import braket_evqkan
 from braket_evqkan import __version__
+from braket_evqkan.arrays import Array
+from braket_evqkan.documents import Document
 from braket_evqkan.errors import InputError
-from braket_evqkan.files import read_document, write_document
-from braket_evqkan.paper.methods import TRAINED_BY_COBYLA, build_model, model_outputs
-from braket_evqkan.paper.tasks import TABLE_5, Task, classification_task, fitting_task
+from braket_evqkan.paper.rivals import LSTM, QNN, VQKAN, AdaptiveVQKAN, ClassicalKAN
+from braket_evqkan.paper.tasks import TABLE_5, Points, classification_task, fitting_task
 from braket_evqkan.progress import progress, show_progress
 
+LABELS = {
+    "qnn": "QNN",
+    "vqkan": "VQKAN",
+    "avqkan": "Adaptive VQKAN",
+    "evqkan": "EVQKAN",
+    "transposed": "EVQKAN, transposed",
+    "kan": "Classical KAN",
+    "lstm": "LSTM",
+    "default": "Default preset",
+    "constant": "Constant",
+    "linear": "Linear model",
+    "gp": "Gaussian process",
+}
+PAPER_PRESET = ("evqkan", "transposed")
+TRAINED_BY_COBYLA = ("qnn", "vqkan", "avqkan", *PAPER_PRESET)
+# Not in the paper; they stand beside its methods in every table.
+REFERENCES = ("default", "constant", "linear", "gp")
+
+
+def build_model(
+    method: str, *, classify: bool, seed: int, n_layers: int, max_iter: int, growing_grid: bool
+) -> Any:
+    """Return an unfitted estimator. `n_layers` and `max_iter` go to those trained by COBYLA."""
+    if method == "default" or method in PAPER_PRESET:
+        evqkan = braket_evqkan.EVQKANClassifier if classify else braket_evqkan.EVQKANRegressor
+        if method == "default":
+            return evqkan(random_state=seed)
+        transposed = method == "transposed"
+        return evqkan.paper(n_layers, transposed, max_iter, growing_grid=growing_grid)
+    rivals = {
+        "qnn": QNN(n_layers, max_iter=max_iter, random_state=seed),
+        "vqkan": VQKAN(n_layers, max_iter=max_iter),
+        "avqkan": AdaptiveVQKAN(n_layers, max_iter=max_iter),
+        "kan": ClassicalKAN(random_state=seed),
+        "lstm": LSTM(random_state=seed),
+    }
+    return rivals[method] if method in rivals else baseline(method, classify)
+
+
+def model_outputs(method: str, model: Any, x: Array) -> Array:
+    """What the paper compares with the target. A class probability p counts as 2p - 1."""
+    if not hasattr(model, "predict_proba"):
+        return model.predict(x)
+    if method in PAPER_PRESET:
+        return model.decision_function(x)
+    return 2 * model.predict_proba(x)[:, 1] - 1
+
+
+def baseline(method: str, classify: bool) -> Any:
+    if method == "constant":
+        return DummyClassifier() if classify else DummyRegressor()
+    if method == "linear":
+        if not classify:
+            return make_pipeline(StandardScaler(), RidgeCV([0.01, 0.1, 1, 10, 100]))
+        # The labels are free of noise, so little penalty is needed. Inputs ten times as large give
+        # a hundredth of it, without the argument that scikit-learn 1.10 renames.
+        magnify = FunctionTransformer(partial(np.multiply, 10))
+        return make_pipeline(StandardScaler(), magnify, LogisticRegression())
+    kernel = ConstantKernel() * RBF(0.5, (0.1, 100))
+    if classify:
+        return GaussianProcessClassifier(kernel)
+    return GaussianProcessRegressor(kernel + WhiteKernel(0.01, (1e-8, 1)), normalize_y=True)
+
+
 CLASSIFICATION = "classification"
-_KIND, _VERSION, _MAX_BYTES = "attempt", 1, 100_000_000
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +114,7 @@ class Attempt:
     boundary: str
     growing_grid: bool
 
-    def points(self) -> Task:
+    def points(self) -> Points:
         if self.task != CLASSIFICATION:
             return fitting_task(self.task, seed=self.seed, train_size=self.train_size)
         coefficients = None if self.boundary == "random" else TABLE_5[self.boundary]
@@ -70,7 +141,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AttemptResult:
     """The outputs at the test points, and the CPU time of the fit.
 
     After COBYLA, `descent` is `[trial, lowest loss so far]` at each gain and at the last trial.
@@ -82,11 +153,19 @@ class Outcome:
     n_params: int | None
 
 
-def run_attempt(attempt: Attempt) -> Outcome:
+class _AttemptFile(Document):
+    KIND, MAX_BYTES = "attempt", 100_000_000
+
+    attempt: Attempt
+    releases: dict[str, str]
+    outcome: AttemptResult
+
+
+def run_attempt(attempt: Attempt) -> AttemptResult:
     x_train, y_train, x_test, _ = attempt.points()
     if attempt.task == CLASSIFICATION and np.ptp(y_train) == 0:
         # A classifier refuses a single class, so every method answers with the label that it saw.
-        return Outcome([float(y_train[0])] * len(x_test), 0.0, [], None)
+        return AttemptResult([float(y_train[0])] * len(x_test), 0.0, [], None)
     model = attempt.model()
     with threadpool_limits(1), show_progress(False), warnings.catch_warnings():
         # Noise-free targets push a Gaussian process to the bounds of its kernel.
@@ -98,12 +177,12 @@ def run_attempt(attempt: Attempt) -> Outcome:
         outputs = model_outputs(attempt.method, model, x_test)
     descent = _descent(model.history_) if attempt.method in TRAINED_BY_COBYLA else []
     n_params = len(model.params_) if hasattr(model, "params_") else None
-    return Outcome(outputs.tolist(), seconds, descent, n_params)
+    return AttemptResult(outputs.tolist(), seconds, descent, n_params)
 
 
 def run_attempts(
     attempts: Iterable[Attempt], folder: Path, *, jobs: int, redo: Collection[str] = ()
-) -> dict[Attempt, Outcome]:
+) -> dict[Attempt, AttemptResult]:
     """Run those attempts that `folder` does not hold yet, and all of the methods in `redo`."""
     paths = {attempt: folder / attempt.file_name() for attempt in attempts}
     distinct = {path: attempt for attempt, path in paths.items()}
@@ -121,19 +200,18 @@ def run_attempts(
     return {attempt: outcomes[path] for attempt, path in paths.items()}
 
 
-def _run_and_store(attempt: Attempt, path: Path) -> tuple[Path, Outcome]:
+def _run_and_store(attempt: Attempt, path: Path) -> tuple[Path, AttemptResult]:
     outcome = run_attempt(attempt)
-    body = {"attempt": asdict(attempt), "releases": _releases(), "outcome": asdict(outcome)}
-    write_document(path, _KIND, _VERSION, body)
+    _AttemptFile(attempt=attempt, releases=_releases(), outcome=outcome).write(path)
     return path, outcome
 
 
-def _stored(path: Path) -> Outcome | None:
+def _stored(path: Path) -> AttemptResult | None:
     if not path.exists():
         return None
     try:
-        return Outcome(**read_document(path, _KIND, _VERSION, max_bytes=_MAX_BYTES)["outcome"])
-    except (InputError, KeyError, TypeError):
+        return _AttemptFile.read(path).outcome
+    except InputError:
         log.warning(f"{path} is damaged, so its attempt runs again.")
         return None
 

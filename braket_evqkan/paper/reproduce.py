@@ -10,12 +10,9 @@ from joblib import cpu_count
 
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.files import PathLike, check_output, write_atomically
-from braket_evqkan.paper.attempts import run_attempts
-from braket_evqkan.paper.figures import draw
-from braket_evqkan.paper.layout import lay_out
-from braket_evqkan.paper.methods import LABELS
-from braket_evqkan.paper.scores import ScoredRow, score_rows
-from braket_evqkan.paper.studies import STUDIES, Settings
+from braket_evqkan.paper.attempts import LABELS, run_attempts
+from braket_evqkan.paper.results import draw, lay_out
+from braket_evqkan.paper.studies import STUDIES, ScoredRow, StudySettings, score_rows
 
 MAX_JOBS = 256
 
@@ -25,7 +22,7 @@ log = logging.getLogger(__name__)
 def reproduce(
     studies: Sequence[str],
     folder: PathLike,
-    settings: Settings,
+    settings: StudySettings,
     *,
     jobs: int | None = None,
     redo: Collection[str] = (),

@@ -32,7 +32,7 @@ TABLE_5 = {
 # fmt: on
 
 
-class Task(NamedTuple):
+class Points(NamedTuple):
     """Points to train on and points to test on."""
 
     x_train: Array
@@ -41,7 +41,7 @@ class Task(NamedTuple):
     y_test: Array
 
 
-class Target(NamedTuple):
+class TaskFunction(NamedTuple):
     """A function of four inputs in [0, 1], and the fixed range that is mapped onto [-1, 1]."""
 
     formula: str
@@ -59,24 +59,26 @@ def _equation_8(x: Array) -> Array:
 
 
 FUNCTIONS = {
-    "equation8": Target("equation 8", _equation_8, 1, np.e**2),
-    "exponential": Target(
+    "equation8": TaskFunction("equation 8", _equation_8, 1, np.e**2),
+    "exponential": TaskFunction(
         "exp((x0-x1)²/(2(x2+0.1)))",
         lambda x: np.exp((x[:, 0] - x[:, 1]) ** 2 / (2 * (x[:, 2] + 0.1))),
         1,
         np.e**5,
     ),
-    "logarithm": Target(
+    "logarithm": TaskFunction(
         "log(x0/x1)", lambda x: np.log(x[:, 0] / x[:, 1]), -np.log(1e13), np.log(1e13)
     ),
-    "fraction": Target("1/(1+x0·x1)", lambda x: 1 / (1 + x[:, 0] * x[:, 1]), 0.5, 1),
-    "radius": Target("√(x0²+x1²+x2²)", lambda x: np.linalg.norm(x[:, :3], axis=1), 0, np.sqrt(3)),
+    "fraction": TaskFunction("1/(1+x0·x1)", lambda x: 1 / (1 + x[:, 0] * x[:, 1]), 0.5, 1),
+    "radius": TaskFunction(
+        "√(x0²+x1²+x2²)", lambda x: np.linalg.norm(x[:, :3], axis=1), 0, np.sqrt(3)
+    ),
 }
 
 
 def fitting_task(
     name: str = "equation8", *, seed: int = 0, train_size: int = 10, test_size: int = 50
-) -> Task:
+) -> Points:
     """Draw points of one of `FUNCTIONS`. Each has four inputs, whether it reads them all or not.
 
     >>> x_train, y_train, x_test, y_test = fitting_task(seed=3, train_size=200)
@@ -93,7 +95,7 @@ def classification_task(
     train_size: int = 10,
     test_size: int = 50,
     coefficients: Sequence[float] | None = None,
-) -> Task:
+) -> Points:
     """Draw points of the unit square, labelled 1 above the boundary and -1 on or below it.
 
     `coefficients` are d0 to d7, such as a row of `TABLE_5`; without them the seed draws eight.
@@ -144,9 +146,9 @@ def _generator(seed: int, stream: int) -> np.random.Generator:
 
 def _draw(
     target: Callable[[Array], Array], n_features: int, seed: int, train_size: int, test_size: int
-) -> Task:
+) -> Points:
     require_count("train_size", train_size, 1, MAX_POINTS)
     require_count("test_size", test_size, 1, MAX_POINTS)
     x_train = _generator(seed, stream=0).random((train_size, n_features))
     x_test = _generator(seed, stream=1).random((test_size, n_features))
-    return Task(x_train, target(x_train), x_test, target(x_test))
+    return Points(x_train, target(x_train), x_test, target(x_test))

@@ -7,6 +7,8 @@ from braket.circuits import Circuit
 
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.gates import Gate, braket_operator
+from braket_evqkan.circuits.standard_qasm import standard_qasm
 from braket_evqkan.cli.main import main
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import probabilities
@@ -74,3 +76,50 @@ def test_bad_arguments_get_a_message(model, tmp_path, capsys, arguments, message
     (tmp_path / "circuit-2.qasm").touch()
     assert main(["circuit", "model.json", *arguments]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("device", ["local", "ionq", "rigetti"])
+@pytest.mark.parametrize("synthesis", ["split", "toffoli"])
+def test_qiskit_loads_the_standard_dialect_and_agrees_with_braket(
+    model, tmp_path, device, synthesis
+):
+    pytest.importorskip("qiskit_qasm3_import")
+    from qiskit import qasm3
+    from qiskit.quantum_info import Statevector
+
+    command = ["circuit", "model.json", "rows.csv", "--device", device, "--synthesis", synthesis]
+    assert main([*command, "--qasm", "standard", "--dialect", "standard"]) == 0
+    assert main([*command, "--qasm", "braket"]) == 0
+
+    loaded = qasm3.loads((tmp_path / "standard/circuit-1.qasm").read_text())
+    measured = [loaded.find_bit(s.qubits[0]).index for s in loaded.data if s.name == "measure"]
+    loaded.remove_final_measurements()
+    batch = CircuitBatch.from_braket(
+        Circuit.from_ir((tmp_path / "braket/circuit-1.qasm").read_text())
+    )
+    np.testing.assert_allclose(
+        Statevector(loaded).probabilities(measured[::-1]),
+        probabilities(batch, find_profile("local"))[0],
+        atol=1e-9,
+    )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Gate("prx", (0,), (0.3, 1.1)),
+        Gate("gpi", (0,), (0.7,)),
+        Gate("gpi2", (0,), (0.7,)),
+        Gate("xx", (0, 1), (0.4,)),
+        Gate("zz", (0, 1), (0.4,)),
+    ],
+    ids=lambda step: step.name,
+)
+def test_devices_own_gates_are_defined_as_braket_has_them(step):
+    pytest.importorskip("qiskit_qasm3_import")
+    from qiskit import qasm3
+    from qiskit.quantum_info import Operator
+
+    loaded = qasm3.loads(standard_qasm(CircuitBatch((step,), step.qubits))[0])
+    loaded.remove_final_measurements()
+    assert Operator(loaded).equiv(braket_operator(step.name, *step.angles).to_matrix())

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from braket_evqkan import EVQKANRegressor, estimate_cost
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators import costing
 
@@ -90,3 +90,34 @@ def test_an_estimate_loads_neither_braket_nor_boto3():
         "assert not {'braket', 'boto3'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes", "sizes"),
+    [
+        (EVQKANClassifier(), 10, {"n_outputs": 10}),
+        (EVQKANClassifier(), 10, {"n_outputs": 10, "task": "classification"}),
+        (EVQKANClassifier(), 2, {"n_outputs": 2, "task": "classification"}),
+        (EVQKANClassifier.paper(), 2, {"preset": "paper", "n_layers": 3, "task": "classification"}),
+        (EVQKANRegressor.paper(), 2, {"preset": "paper", "n_layers": 3}),
+    ],
+)
+@pytest.mark.parametrize("training", [{}, {"optimizer": "spsa", "steps": 2, "check_rows": 0}])
+def test_sizes_price_the_network_that_fit_builds(model, n_classes, sizes, training):
+    rows = np.random.default_rng(0).random((50, 4))
+    built = model.untrained(rows, np.arange(50) % n_classes)
+
+    from_sizes = estimate_cost(None, 50, "ionq", **sizes, **training)
+
+    assert from_sizes.total == estimate_cost(built, rows, "ionq", **training).total
+
+
+def test_the_papers_protocol_has_the_papers_parameters():
+    notes = estimate_cost(paper_protocol=True, steps=500).notes
+    assert any("first 385 trials" in note for note in notes)
+    assert estimate_cost(paper_protocol=True, n_qubits=4).total > 0
+
+
+def test_training_options_left_at_none_price_a_prediction():
+    unset = dict.fromkeys(["optimizer", "steps", "batch_size", "shift_shots", "check_rows"])
+    assert estimate_cost(None, 50, "rigetti", **unset) == estimate_cost(None, 50, "rigetti")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,3 +82,26 @@ def test_refusals(coarse):
     X = np.random.default_rng(0).uniform(size=(10, 2))
     with pytest.raises(InputError, match="Only the default preset"):
         EVQKANRegressor.paper(max_iter=1).fit(X, X[:, 0]).prune(X, X[:, 0])
+
+
+def assign(model):
+    model.params_ = model.params_ + 0.1
+
+
+def change_in_place(model):
+    model.params_[0] += 0.1
+
+
+@pytest.mark.parametrize("change", [assign, change_in_place])
+def test_other_coefficients_drop_the_old_ones_score(change):
+    model = load(Path(__file__).parent / "format_1" / "regression.json")
+    rows = pd.read_csv(Path(__file__).parent / "format_1" / "predictions.csv")
+    model.held_out_ = {"summary": "Its error was 3."}
+    before = model.fingerprint()
+    assert "Its error was 3." in " ".join(model.run(rows, shots=100).notes)
+
+    change(model)
+
+    assert model.fingerprint() != before
+    assert model.held_out_ is None
+    assert "Its error was 3." not in " ".join(model.run(rows, shots=100).notes)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from braket_evqkan.paper import attempts
-from braket_evqkan.paper.attempts import Attempt, run_attempt, run_attempts
-from braket_evqkan.paper.methods import LABELS
+from braket_evqkan.paper.attempts import LABELS, Attempt, run_attempt, run_attempts
 from braket_evqkan.paper.tasks import TABLE_5
 
 BASE = Attempt("qnn", "classification", 0, 10, 1, 3, "random", False)

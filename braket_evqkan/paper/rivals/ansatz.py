@@ -1,10 +1,11 @@
-"""The circuits of the QNN and of both VQKANs: their gates, their angles and their exact outputs."""
+"""The circuits of the QNN and of both VQKANs, and their simulation for many rows at once."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import combinations, product
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -12,13 +13,50 @@ from scipy.special import expit
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.network.splines import ORDER, knots
-from braket_evqkan.paper.rivals.simulation import (
-    N_QUBITS,
-    Z_SIGNS,
-    AnsatzGate,
-    apply_gates,
-    zero_state,
-)
+
+N_QUBITS = 4
+_BASIS = np.arange(2**N_QUBITS)
+Z_SIGNS = 1 - 2 * (_BASIS >> np.arange(N_QUBITS)[::-1, None] & 1)  # [qubit, amplitude]
+
+
+class AnsatzGate(NamedTuple):
+    """A rotation `exp(-iθP/2)` named by its Pauli letters, such as "Y" or "ZX", or a "CZ"."""
+
+    name: str
+    qubits: tuple[int, ...]
+
+
+def zero_state(n_rows: int) -> Array:
+    state = np.zeros((2**N_QUBITS, n_rows), dtype=complex)
+    state[0] = 1
+    return state
+
+
+def apply_gates(state: Array, gates: Sequence[AnsatzGate], angles: Array) -> Array:
+    """Apply `gates` in order. `angles` is `[rotation, row]`: a CZ takes none."""
+    turns = zip(np.cos(angles / 2), np.sin(angles / 2), strict=True)
+    for gate in gates:
+        source, factor = _action(gate)
+        if gate.name == "CZ":
+            state = factor * state
+        else:
+            cos, sin = next(turns)
+            state = cos * state + sin * factor * state[source]
+    return state
+
+
+@cache
+def _action(gate: AnsatzGate) -> tuple[Array, Array]:
+    """Where each amplitude comes from, and its factor, under a CZ or under -iP."""
+    if gate.name == "CZ":
+        return _BASIS, np.where((Z_SIGNS[list(gate.qubits)] < 0).all(axis=0), -1, 1)[:, None]
+    source, factor = _BASIS, np.full(2**N_QUBITS, -1j)
+    for letter, qubit in zip(gate.name, gate.qubits, strict=True):
+        if letter != "Z":
+            source = source ^ (1 << N_QUBITS - 1 - qubit)
+        factor = factor * {"X": 1, "Y": -1j * Z_SIGNS[qubit], "Z": Z_SIGNS[qubit]}[letter]
+    return source, factor[:, None]
+
 
 Stage = tuple[AnsatzGate, ...]
 
@@ -29,7 +67,7 @@ _QUBITS = range(N_QUBITS)
 _PAIRS = list(combinations(_QUBITS, 2))
 _RX, _RY, _RZ = (tuple(AnsatzGate(letter, (qubit,)) for qubit in _QUBITS) for letter in "XYZ")
 _LADDER = tuple(AnsatzGate("CZ", (qubit, qubit + 1)) for qubit in _QUBITS[:-1])
-_BASIS = BSpline(knots(N_SPLINES), np.eye(N_SPLINES), ORDER - 1)
+_SPLINES = BSpline(knots(N_SPLINES), np.eye(N_SPLINES), ORDER - 1)
 
 CANONICAL_LAYER = (*_RY, *(AnsatzGate("ZY", pair) for pair in _PAIRS))
 ROTATION_POOL = (
@@ -112,7 +150,7 @@ class SplineRotations(Ansatz):
     def angles(self, params: Array, stage: int, features: Array) -> Array:
         features = features.clip(0, 1)
         coefficients = params[self.first_param(stage) : self.first_param(stage + 1)]
-        splines = np.inner(coefficients.reshape(-1, N_SPLINES), _BASIS(features))
+        splines = np.inner(coefficients.reshape(-1, N_SPLINES), _SPLINES(features))
         angles = 2 * np.arccos((features * expit(features) + splines).clip(-1, 1)).sum(axis=1)
         if stage > 0:
             return angles

@@ -8,7 +8,7 @@ from scipy.linalg import expm
 from braket_evqkan.errors import EVQKANError, InputError
 from braket_evqkan.paper.rivals import QNN, VQKAN, AdaptiveVQKAN
 from braket_evqkan.paper.rivals.ansatz import ROTATION_POOL, SplineRotations
-from braket_evqkan.paper.rivals.shots import build_circuits
+from braket_evqkan.paper.rivals.quantum import build_circuits
 from braket_evqkan.paper.tasks import fitting_task
 from tests.paper.rivals.reference import pauli_matrix, with_random_params
 

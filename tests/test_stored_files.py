@@ -1,0 +1,35 @@
+"""Files that release 0.1.0 wrote, and figures that it printed for them."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from braket_evqkan import load
+
+FORMAT_1 = Path(__file__).parent / "estimators" / "format_1"
+
+
+@pytest.mark.parametrize(
+    ("task", "fingerprint"),
+    [
+        ("regression", "383f15739338d4b77d4a1f8f1b6caebdf5e760e9cc18192f21b4f3599eae11f0"),
+        ("classification", "5be3800d159f3d2c84c370358230f8578a647832f3d2210418a6debefa1aa4d1"),
+    ],
+)
+def test_a_model_keeps_its_fingerprint_through_a_new_save(task, fingerprint, tmp_path):
+    load(FORMAT_1 / f"{task}.json").save(tmp_path / "again.json")
+    assert load(tmp_path / "again.json").fingerprint() == fingerprint
+
+
+def test_a_checkpoint_resumes_to_the_end_that_it_would_have_had(tmp_path):
+    model, rows = load(FORMAT_1 / "regression.json"), pd.read_csv(FORMAT_1 / "predictions.csv")
+    checkpoint, steps = shutil.copy(FORMAT_1 / "checkpoint.json", tmp_path), []
+    options = {"shots": 200, "steps": 4, "check_rows": 0, "seed": 1}
+
+    model.tune(rows, rows["regression"], **options, checkpoint=checkpoint, callback=steps.append)
+
+    assert [entry["step"] for entry in steps] == [3, 4]
+    losses = [entry["loss"] for entry in model.history_]
+    assert losses == pytest.approx([0.10810289146, 0.26423675581, 0.10666880359, 0.13665954769])
