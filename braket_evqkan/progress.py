@@ -9,7 +9,11 @@ _shown = ContextVar("progress_shown", default=False)
 
 @contextmanager
 def show_progress(shown: bool = True) -> Iterator[None]:
-    """Draw bars, on a terminal, for work in this block that lasts more than a second."""
+    """Draw bars, on a terminal, for work in this block that lasts more than a second.
+
+    Args:
+        shown: False hides the bars again inside a block that shows them.
+    """
     token = _shown.set(shown)
     try:
         yield

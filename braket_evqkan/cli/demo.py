@@ -10,7 +10,9 @@ BASELINES = {"gp": "Gaussian process", "linear": "linear", "constant": "constant
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seed", type=int, default=0, help="for the points, training and shots")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the seed of the points, the training and the shots"
+    )
     add_json_option(parser)
 
 
