@@ -144,7 +144,7 @@ class _Noise:
 
     def __init__(self, faults: Faults, site: tuple[int, ...], busy: frozenset[int]) -> None:
         self.faults, self.site, self.busy = faults, site, busy
-        self.constant_gate: Callable[[Gate], Array] = lru_cache(maxsize=512)(self._gate)
+        self.constant_gate: Callable[..., Array] = lru_cache(maxsize=512)(self._gate)
 
     def apply(self, gates: Iterable[Gate], matrix: Array) -> Array:
         for step in gates:
