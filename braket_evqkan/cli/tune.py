@@ -26,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    inputs = [args.model, source_file(args.data), args.device.partition("emulator:")[2]]
+    from braket_evqkan.devices.profile import emulated_file
+
+    inputs = [args.model, source_file(args.data), emulated_file(args.device)]
     check_output(args.output, inputs)
     if args.checkpoint is not None:
         check_output(args.checkpoint, inputs)
