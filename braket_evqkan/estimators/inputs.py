@@ -174,9 +174,10 @@ def refuse_codes(y: Any, real_values: Sequence[float] = ()) -> None:
     """
     table = pd.DataFrame(y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y))
     for name, (_, column) in zip(target_names(y) or repeat(None), table.items(), strict=False):
-        if kind_of(column) != "number":
-            continue
-        values = to_numbers(column)
+        try:
+            values = to_numbers(column)
+        except InputError:
+            continue  # Its labels are words.
         if codes := sorted(suspect_codes(values, as_real_values(real_values))):
             shown = [code if code % 1 or abs(code) > 1e15 else int(code) for code in codes]
             raise InputError(

@@ -96,11 +96,12 @@ _UNSIGNED = {
     )
     for mark, group in (".,", ",.")
 }
+_PLAIN = re.compile(r"-?\d+(?:\.\d*)?")
 _NEGATIVE = re.compile(r"-(.+)|(.+)-|\((.+)\)")
 _CURRENCIES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč|Rs\.?"
 _SIGN = rf"%|[A-Z]{{0,3}}[$¢-¥₠-₿]|{_CURRENCIES}"
 _UNIT = re.compile(rf"(?:^|(?<=^[-−+(]))({_SIGN}) ?| ?({_SIGN})(?=\)?$)")
-_CLOCK = re.compile(r"(\d{1,3})[:.]([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))?(?: ?([aApP])\.?[mM]\.?)?")
+_CLOCK = re.compile(r"(?i)(\d{1,3})[:.]([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))?(?: ?([ap])\.?m\.?|Z)?")
 # 4.30 is a number, and 4:30.25 has minutes first.
 _NO_CLOCK = re.compile(r"\d+(?::\d+)?\.\d+")
 _FRACTION = re.compile(r"^\W*\d+[.,]\d")
@@ -130,6 +131,8 @@ def read_number(value: object, mark: str) -> float:
     >>> read_number("US$1,969.00", "."), read_number("12,5 %", ","), read_number("4:30 PM", ".")
     (1969.0, 0.125, 16.5)
     """
+    if mark == "." and isinstance(value, str) and _PLAIN.fullmatch(value):
+        return float(value)
     if isinstance(value, str | time) and (clock := _clock(value)):
         hours = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
         return hours + int(clock[2]) / 60 + float(clock[3] or 0) / 3600
@@ -137,7 +140,9 @@ def read_number(value: object, mark: str) -> float:
         return float(value) if isinstance(value, Real | Decimal) else math.nan
     # Only full-width forms are folded: folding superscripts would turn 10² into 102.
     text = re.sub("[！-～]", lambda wide: unicodedata.normalize("NFKC", wide[0]), value)
-    percent, text = "%" in text, _UNIT.sub("", text.replace("−", "-").replace("–", "-"), count=1)
+    percent, text = "%" in text, _UNIT.sub("", text.replace("−", "-").replace("–", "-"))
+    if text == "-" and unit_of(value):
+        return 0.0  # A spreadsheet's accounting format shows zero as "$ -".
     negative = _NEGATIVE.fullmatch(text)
     text = "".join(negative.groups("")) if negative else text.removeprefix("+")
     sign = -1 if negative else 1
@@ -326,7 +331,8 @@ def suspect_codes(values: Array, real_values: Sequence[float]) -> dict[float, bo
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     suspects: dict[float, bool] = {}
     for side, size in product((1, -1), (1, 2, 3)):
-        (outer, rest), (times, others) = (np.split(a[::side], [size]) for a in (distinct, counts))
+        outer, rest = distinct[::side][:size], distinct[::side][size:]
+        times, others = counts[::side][:size], counts[::side][size:]
         if len(rest) < 2 or times.min() < 2 or not outer.all():
             continue
         # The gap is judged by the nearest values' spacing, and by their distance to the median.

@@ -26,6 +26,7 @@ Row = tuple[int, Sequence[Any]]
 
 HEADER_ROWS = 50
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?", re.IGNORECASE)
+_COMMENT = re.compile(r"\s|#[ #](?!of )")
 _LONG_CELL = re.compile(r'([^,;\t|"\n]{20})[^,;\t|"\n]+')
 
 
@@ -54,7 +55,7 @@ class Layout:
         below = islice(file, (self.header_line or 1) - 1, None)
         lines = list(islice((x for x in below if x.lstrip()[:1] not in "#"), HEADER_ROWS)) or [""]
         self.separator = self.separator or self._likeliest_separator(lines)
-        self._width = median_high(len(self.split(line)) for line in lines[len(lines) // 2 :])
+        self._width = median_high(len(self.split(line)) for line in lines[len(lines) // 2 :][-5:])
 
     def _likeliest_separator(self, lines: list[str]) -> str:
         # CleverCSV refuses NUL, with which some exports are padded, and can hang on a long cell.
@@ -70,7 +71,9 @@ class Layout:
         if not any(len(row) > 1 and any(map(is_number, row)) for row in spaced):
             return separator
         if 2 * sum(separator in line for line in lines) < len(lines):
-            return " " if len(spaced[0]) > 1 or lines[0].startswith('"') else separator
+            # One name above cells such as "2024-01-31 10:00" heads one column.
+            one_name = len(spaced[0]) == 1 and all(_count_words(row) < 2 for row in spaced)
+            return separator if one_name and not lines[0].startswith('"') else " "
         # Spaces beat a separator if they give a full grid, with fewer words or fewer gaps in it.
         grids = spaced, [self.split(line, separator) for line in lines]
         even = [len(set(map(len, grid))) == 1 for grid in grids]
@@ -88,7 +91,7 @@ class Layout:
             if not line.lstrip().startswith("#") or (number > first and line.count('"') % 2):
                 continue
             row, names = next(_reader([line], self.separator)), self.split(line.lstrip("# \t"))
-            if line[1:2] not in " #" and self._width in (len(row), len(clean_row(row))):
+            if not _COMMENT.match(line) and self._width in (len(row), len(clean_row(row))):
                 continue
             named = number == header and _count_words(names) == self._width
             lines[number - 1] = line.lstrip("# \t") if named or number == self.header_line else "\n"
@@ -108,7 +111,9 @@ class Layout:
         if not (filled := [row for row in rows if row[1]]):
             raise InputError("The table is empty. Check the file, or the export that wrote it.")
         if (line := self.header_line) is None:
-            line = self.header_line = _likeliest_header(filled[:HEADER_ROWS], self.numbered)
+            # Split at its spaces, a title has more words than the header.
+            fitting = [r for r in filled if self.separator != " " or len(r[1]) <= self._width]
+            line = self.header_line = _likeliest_header(fitting or filled, self.numbered)
         if line and line not in dict(filled):
             raise InputError(f"{option('header_line', line)} names a line with no column names.")
         if filled[0][0] < line:
@@ -154,6 +159,7 @@ def clean_row(cells: Iterable[Any]) -> list[Any]:
 
 def _likeliest_header(rows: Sequence[Row], numbered: bool) -> int:
     """Of the lines about as wide as the table, the first with the most words; or 0 for none."""
+    rows = rows[:HEADER_ROWS]
     widths = [len(cells) - cells.count(None) for _, cells in rows]
     usual = median_high(widths[len(widths) // 2 :])
     wide = [row for row, width in zip(rows, widths, strict=True) if 2 * width > usual]
@@ -174,7 +180,7 @@ def _likeliest_header(rows: Sequence[Row], numbered: bool) -> int:
     counting = [names == [str(n + start) for n in range(max(len(names), 2))] for start in (0, 1)]
     below = [count for (later, _), count in zip(wide, words, strict=True) if later > line]
     number = next(filter(is_number, cells), None)
-    like_data = max(words) <= median_high(below) if below else number is not None
+    like_data = _count_words(cells) <= median_high(below) if below else number is not None
     if like_data and numbered and not any(counting):
         log.info("The table has no header, so its columns are named 1, 2 and so on.")
         return 0
@@ -195,14 +201,16 @@ def _count_words(row: Sequence[Any]) -> int:
 
 
 def _holds_units(rows: list[Sequence[Any]]) -> bool:
-    """Whether the first row has no number, and words of its own above columns of numbers."""
-    if len(rows) < 2 or any(is_number(cell) or is_date(cell) for cell in rows[0]):
+    """Whether the first row has no number, and dashes or words of its own above numbers."""
+    if len(rows) < 2 or any(is_number(c) or is_date(c) for c in rows[0] if c != "1"):
         return False
+    if set(rows[0]) <= {"-", None}:
+        return True
     columns = zip_longest(*rows)
     words = [(top, [c for c in below if c is not None]) for top, *below in columns if _is_word(top)]
     units = [word for word, below in words if 2 * sum(map(is_number, below)) > len(below)]
     # One word that starts with a digit is more likely a mistyped number.
-    enough = len(units) > 1 or any(not str(unit)[0].isdigit() for unit in units)
+    enough = len(units) > 1 or ("1" not in rows[0] and any(not str(u)[0].isdigit() for u in units))
     return enough and not any(word in below for word, below in words)
 
 

@@ -7,7 +7,7 @@ from datetime import time
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from braket_evqkan.errors import InputError
@@ -16,7 +16,7 @@ from braket_evqkan.tables import Schema, read_table, to_numbers
 ROWS = [[1.5, 20, 3.25], [2.5, 10, -4], [10.25, 30, 5]]
 BODY = "1.5,20,3.25\n2.5,10,-4\n10.25,30,5\n"
 CLEAN = "a,b,y\n" + BODY
-ARFF = "% Data\n\n@RELATION t\n@attribute a real\n@attribute 'b' integer\n@ATTRIBUTE y numeric\n@data\n"
+ARFF = "%\n\n@RELATION t\n@attribute a real\n@attribute 'b' real\n@ATTRIBUTE y numeric\n@data\n"
 
 
 @pytest.fixture
@@ -53,6 +53,10 @@ FORMS = {
     "tabs that align": "a\tb\ty\n1.5\t\t20\t3.25\n2.5\t10\t\t-4\n10.25\t30\t5\n",
     "units": "a,b,y\nmm,[kg],1/s\n" + BODY,
     "some units": "a,b,y\n,-,°C\n" + BODY,
+    "a ratio's unit": "a,b,y\nmm,1,MPa\n" + BODY,
+    "aligned under prose": "Oxford\nGaps are marked, as ever, by dashes\n"
+    + CLEAN.replace(",", " "),
+    "no units": "a,b,y\n-,,-\n" + BODY,
     "two rows of units": "a,b,y\nmm,kg,s\nAvg,Max,Avg\n" + BODY,
     "field widths": "# Survey\na\tb\ty\n5s\t15s\t14n\n" + BODY.replace(",", "\t"),
     "units and decimal commas": ("a,b,y\nmm,kg,s\n" + BODY).replace(",", ";").replace(".", ","),
@@ -65,6 +69,23 @@ FORMS = {
 def test_every_form_gives_the_clean_table(read, form):
     table = read(FORMS[form])
     assert (list(table.columns), table.to_numpy().tolist()) == (["a", "b", "y"], ROWS)
+
+
+PIECES = [*',;\t "#-%$', "\n", "\n", "\n", "1", "2.5", "-999", "a", "b", "NA", "04:30", "13.05.12"]
+
+
+@settings(max_examples=150, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=40), st.sampled_from([None, 0, 2]))
+def test_any_text_is_read_or_explained(tmp_path_factory, pieces, header_line):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text("".join(pieces))
+    try:
+        table = read_table(path, header_line=header_line, missing="-999")
+        values = Schema.learn(table).encode(table).values
+    except InputError:
+        return
+    assert len(values) == len(table)
+    assert np.isfinite(values).all()
 
 
 def test_a_buoys_commented_names_and_units(read):
@@ -83,6 +104,7 @@ def test_a_buoys_commented_names_and_units(read):
         ('note,x\n"a\n# b",1\nc,2\n', ["a\n# b", "c"]),
         ("car\tx\nModel 3\t1\nModel 4\t2\n", ["Model 3", "Model 4"]),
         ("at\tx\n1.5 2.5\t1\n3.5 4.5\t2\n", ["1.5 2.5", "3.5 4.5"]),
+        ("# of rooms,x\n3,1\n4,2\n", [3, 4]),
         ("size\n1 234\n5 678\n", [1234, 5678]),
         ("x,site\n1o,u\n2,u\n3,v\n", ["1o", "2", "3"]),
         ("x,site\nbroken,u\n2,u\n3,v\n", ["broken", "2", "3"]),
@@ -163,7 +185,7 @@ def test_amounts_and_percentages_read_back(cents, form, marks, minus):
 
 
 def test_whole_dollars_are_grouped_but_euros_may_not_be():
-    assert to_numbers(pd.Series(["$1,969", "$-20", "30"])).tolist() == [1969, -20, 30]
+    assert to_numbers(pd.Series(["$1,969", "$-20", "30", " $- "])).tolist() == [1969, -20, 30, 0]
     with pytest.raises(InputError, match="decimal comma or a thousands comma"):
         to_numbers(pd.Series(["1,659 €"]))
 

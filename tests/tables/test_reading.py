@@ -134,7 +134,10 @@ def test_headers_of_unusual_tables(read, content, names, rows):
     assert (list(table.columns), len(table)) == (names, rows)
 
 
-@pytest.mark.parametrize("content", ["1.5,2\n3,4\n", "1.5,u\n3,v\n", "1,,\n2,u,v\n3,u,v\n4,v,v\n"])
+@pytest.mark.parametrize(
+    "content",
+    ["1.5,2\n3,4\n", "1,2.5\n3,4\n5,6\n7,8x\n", "1.5,u\n3,v\n", "1,,\n2,u,v\n3,u,v\n4,v,v\n"],
+)
 def test_a_table_without_a_header_loses_no_row(read, content):
     with pytest.raises(InputError, match=r"looks like data.*header_line=0"):
         read(content)
