@@ -185,7 +185,7 @@ def _read(
     from braket_evqkan.tables.layout import Layout
     from braket_evqkan.tables.reading import read_file
 
-    targets = getattr(args, "target", None)
+    targets = getattr(args, "target", None) or []
     by_number = bool(targets) and all(name.isdecimal() and len(name) < 4 for name in targets)
     layout = Layout(
         args.header_line,

@@ -10,7 +10,7 @@ from datetime import date, time
 from decimal import Decimal
 from itertools import product
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -173,7 +173,7 @@ def describe_unit(column: pd.Series) -> list[str]:
     return [f"Column {quote(column.name)} holds {meaning or f'amounts in {unit}'}."] if unit else []
 
 
-def kind_of(column: pd.Series) -> str:
+def kind_of(column: pd.Series) -> Literal["number", "date", "category"]:
     """A column is what at least half of its cells are; the others are then mistakes."""
     if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "b":
         return "category"
@@ -311,7 +311,7 @@ def blank_codes(column: pd.Series, missing: Sequence[str]) -> pd.Series:
     if not codes or column.dtype.kind in "bmM":
         return column
 
-    def coded(values: Any) -> Array:  # As close as a 32-bit float comes.
+    def coded(values: Any) -> Any:  # As close as a 32-bit float comes.
         numbers = [read_number(code, "." if "." in code else ",") for code in codes]
         return np.isclose(np.reshape(values, (-1, 1)), numbers, 6e-8, 0).any(axis=1)
 

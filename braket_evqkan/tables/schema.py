@@ -43,8 +43,8 @@ class Column(Stored):
     name: str
     kind: Literal["number", "date", "category"]
     fill: int | float = Field(ge=-LARGEST, le=LARGEST)
-    categories: tuple[str, ...] = Field((), max_length=MAX_CATEGORIES + 2)
-    first_feature: int = Field(0, exclude=True)
+    categories: tuple[str, ...] = Field(default=(), max_length=MAX_CATEGORIES + 2)
+    first_feature: int = Field(default=0, exclude=True)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -239,7 +239,7 @@ class Schema(Stored):
             missing += codes
         if not columns:
             raise InputError(f"No column is left to learn from. {' '.join(notes[:8])}")
-        found = {"columns": columns, "notes": notes, "missing": missing}
+        found: dict[str, Any] = {"columns": columns, "notes": notes, "missing": missing}
         return cls(inputs=inputs, named=named, width=table.attrs.get("width"), **found)
 
     @property
