@@ -1,6 +1,7 @@
 """Keep every test, doctests included, offline and away from the user's own files."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,10 @@ from hypothesis import HealthCheck, settings
 
 NOWHERE = "http://127.0.0.1:9"
 SHARED = Path(__file__).parent.parent / "shared"
+
+# Modules that cannot be imported without an extra, so neither can their doctests be collected.
+EXTRAS = {"torch.py": "torch", "model/symbolic.py": "pyoperon", "estimators/formula.py": "pyoperon"}
+collect_ignore = [f"braket_evqkan/{path}" for path, needs in EXTRAS.items() if not find_spec(needs)]
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "BRAKET_", "EVQKAN_"))]:
     del os.environ[name]

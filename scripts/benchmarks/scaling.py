@@ -33,11 +33,7 @@ def measured_alone(work: str) -> list[str]:
     x, y = smooth_table(100_000 if work == "fit" else 1_000_000, 20)
     model = EVQKANRegressor().fit(x[:1000], y[:1000])
     began = time.perf_counter()
-    {
-        "fit": partial(model.fit, x, y),
-        "predict": partial(model.predict, x),
-        "run": partial(model.run, x, shots=1000),
-    }[work]()
+    getattr(model, work)(x, **{"fit": {"y": y}, "predict": {}, "run": {"shots": 1000}}[work])
     seconds = time.perf_counter() - began
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     return [f"`{work}`, {len(x):,} × 20", duration(seconds), f"{peak * 1024 / 1e6:,.0f} MB"]

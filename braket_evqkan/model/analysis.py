@@ -1,0 +1,285 @@
+"""What a model's circuits do: derivatives of its predictions, its states, and its entanglement."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import entr
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.circuits.shape import split_applies
+from braket_evqkan.errors import require_choice
+from braket_evqkan.model.heads import RegressionHead
+from braket_evqkan.model.model import Model, Prepared, param_slices
+from braket_evqkan.network import Network, TrainedNetwork, postselected_states
+from braket_evqkan.network.chunks import map_chunks
+from braket_evqkan.network.observables import sparse_entries
+
+log = logging.getLogger(__name__)
+
+# Outputs that move by less than this share of their spread have moved by next to nothing.
+_NEGLIGIBLE_MOVE = 0.05
+_SUMMARISED_ROWS = 2000
+_CHUNK_ANGLES = 1 << 18
+_STEP = 1e-6
+
+
+class Scaled(NamedTuple):
+    """Features as the networks read them, their slopes if wanted, and whether any was held."""
+
+    x: Array
+    slopes: Array | None
+    held: bool
+
+
+def scale(model: Model, features: Array, *, with_slopes: bool) -> Scaled:
+    """From encoded features in the user's units. At a map's ends, slopes are those inside it."""
+    if model.networks[0].takes_angles:
+        return Scaled(features, np.ones(1) if with_slopes else None, False)
+    lines = model.input_maps.corners
+    (low, bottom), (high, top) = np.array([line[:, [0, -1]] for line in lines]).T
+    within = features.clip(low, high)
+    slopes = np.divide(top - bottom, high - low, out=np.zeros(len(low)), where=high > low)
+    # Straight maps are done all at once: one by one, they would take longer than the engine.
+    x, inside = ((within - low) * slopes + bottom).clip(0, 1), within == features
+    slopes = slopes * inside
+    for number, (at, to) in enumerate(lines):
+        if len(at) > 2:
+            x[:, number], run = np.interp(within[:, number], at, to), np.diff(at)
+            if with_slopes:
+                pieces = np.divide(np.diff(to), run, out=np.zeros(len(run)), where=run > 0)
+                piece = np.searchsorted(at[1:-1], within[:, number], "right")
+                slopes[:, number] = pieces[piece] * inside[:, number]
+    return Scaled(x, slopes if with_slopes else None, not inside.all())
+
+
+class Linearisation:
+    """A model at some rows and parameters, and the way back from its values to both.
+
+    `values` is `[row, target]` in the user's units, or a classifier's logits `[row, class]`.
+    `acceptance` is `[row]`, averaged over the networks.
+    """
+
+    def __init__(self, model: Model, params: Array, rows: Scaled) -> None:
+        self._model, self._params, self._rows = model, params, rows
+        self._passes = [
+            network.forward(params[own], rows.x, with_d_x=rows.slopes is not None)
+            for network, own in zip(model.networks, param_slices(model.networks), strict=True)
+        ]
+        self.outputs, head = np.hstack([each.outputs for each in self._passes]), model.head
+        read = head.values if isinstance(head, RegressionHead) else head.logits
+        self.values = read(self.outputs)
+        self.acceptance = sum((each.acceptance for each in self._passes), np.zeros(1))
+        self.acceptance /= len(self._passes)
+
+    def pull(self, d_values: Array, d_acceptance: Array | None = None) -> tuple[Array, Array]:
+        """Derivatives in the features, which are zero if they had no slopes, and the parameters."""
+        head, slopes = self._model.head, self._rows.slopes
+        if isinstance(head, RegressionHead):
+            d_outputs = d_values * head.slopes(self.outputs)
+        else:
+            d_outputs = d_values @ head.weights.T
+        d_features, d_params, first = np.zeros(self._rows.x.shape), [], 0
+        for each in self._passes:
+            own, d_log = slice(first, first := first + each.outputs.shape[1]), None
+            if d_acceptance is not None:
+                d_log = d_acceptance * each.acceptance / len(self._passes)
+            if slopes is None:
+                d_own, _ = each.backward(d_outputs[:, own], d_log)
+            else:
+                d_own, d_x = each.backward_to_x(d_outputs[:, own], d_log)
+                d_features += d_x * slopes
+            d_params.append(d_own)
+        return d_features, np.concatenate(d_params)
+
+    def pull_again(
+        self, d_values: Array, d_acceptance: Array | None, in_features: Array, in_params: Array
+    ) -> list[Array]:
+        """The adjoint of `pull` in the features, the parameters and its two arguments.
+
+        Each is a derivative along `in_features` and `in_params`, taken by a central difference.
+        That is done behind the input maps, whose corners would otherwise give spikes.
+        """
+        rows = self._rows
+        in_x = in_features * (0 if rows.slopes is None else rows.slopes)
+        step = _STEP / (max(np.abs(each).max(initial=0) for each in (in_x, in_params)) or 1)
+
+        def moved(by: float) -> tuple[Array, ...]:
+            x = rows.x + by * in_x
+            if self._model.networks[0].start != "uniform":  # Splines run on, and encodings do not.
+                x = x.clip(0, 1)
+            there = Linearisation(self._model, self._params + by * in_params, rows._replace(x=x))
+            return *there.pull(d_values, d_acceptance), there.values, there.acceptance
+
+        return [(a - b) / (2 * step) for a, b in zip(moved(step), moved(-step), strict=True)]
+
+
+def jacobian(model: Model, rows: Prepared) -> Array:
+    """d target / d column as `[row, target, column]`, or d probability as `[row, class, column]`.
+
+    There is no target axis if `y` had none. A column of categories gives NaN, and one that the
+    model does not read gives 0.
+    """
+    head, features = model.head, rows.encoded.values
+    if count := rows.outside_range.sum():
+        log.warning(
+            "%s of the rows lie outside the training range, where the model is held flat: "
+            "derivatives there can be 0, and say nothing about the data.",
+            f"{count:,}",
+        )
+    n_values = head.n_outputs if isinstance(head, RegressionHead) else len(head.classes)
+    slopes = np.zeros((len(features), n_values, len(model.schema.inputs)))
+    place = {name: number for number, name in enumerate(model.schema.inputs)}
+    columns = model.schema.columns
+    places, firsts = [place[c.name] for c in columns], [c.features.start for c in columns]
+
+    def fill(part: slice) -> None:
+        there = Linearisation(model, model.params, scale(model, features[part], with_slopes=True))
+        for number, unit in enumerate(np.eye(n_values)):
+            seed = np.broadcast_to(unit, there.values.shape)
+            if not isinstance(head, RegressionHead):
+                chances = head.probabilities(there.outputs)
+                seed = chances[:, [number]] * (seed - chances)
+            slopes[part, number, places] = there.pull(seed)[0][:, firsts]
+
+    list(map_chunks(fill, len(features), model.networks[0].chunk_rows))
+    slopes[:, :, [place[c.name] for c in columns if c.kind == "category"]] = np.nan
+    return head.shape_like_y(slopes) if isinstance(head, RegressionHead) else slopes
+
+
+def states(model: Model, x: Array) -> Array:
+    """Normalised postselected states, `[row, amplitude]` or `[row, network, amplitude]`."""
+    found = [_in_chunks(_final_states, each, x) for each in model.trained_networks]
+    return found[0] if len(found) == 1 else np.stack(found, axis=1)
+
+
+def entanglement(model: Model, x: Array, of: str = "circuits") -> Array:
+    """The entropy of the target qubit in bits, `[row]`: the largest among the networks.
+
+    `of="circuits"` takes it in the circuits that a device runs, after each layer's rotations and
+    before its postselection, and gives the largest. `of="state"` takes it in the final state.
+    """
+    measures = {"circuits": _circuit_entropy, "state": _state_entropy}
+    measure = measures[require_choice("of", of, measures)]
+    return np.max([_in_chunks(measure, each, x) for each in model.trained_networks], axis=0)
+
+
+def outputs_without_two_qubit_gates(model: Model, x: Array) -> Array:
+    """`[row, output]`, from each row's last circuits with every two-qubit gate deleted."""
+    return np.hstack([_in_chunks(_ungated_outputs, each, x) for each in model.trained_networks])
+
+
+@dataclass(frozen=True)
+class EntanglementSummary:
+    """How much a model's two-qubit gates matter on some rows.
+
+    Attributes:
+        median_bits, largest_bits: The entanglement in its circuits, over the rows.
+        largest_move: The furthest that an output moves when the two-qubit gates are deleted.
+        spread: That output's standard deviation over the rows.
+        negligible: Whether every output moves by next to nothing beside its spread.
+    """
+
+    median_bits: float
+    largest_bits: float
+    largest_move: float
+    spread: float
+    negligible: bool
+
+    def __str__(self) -> str:
+        figures = (
+            f"Entanglement in the circuits is {self.median_bits:.2g} bits for the median row and "
+            f"{self.largest_bits:.2g} at most (0 is none, 1 is full). Deleting every two-qubit "
+            f"gate moves an output by {self.largest_move:.2g} at most, against a spread of "
+            f"{self.spread:.2g}."
+        )
+        return figures + self.negligible * (
+            " That is next to nothing: this model is in effect one qubit's rotation, and running "
+            "it on a device shows no entanglement at work."
+        )
+
+
+def summarise_entanglement(model: Model, x: Array) -> EntanglementSummary:
+    """From 2,000 of the rows at most, which are the same each time."""
+    if len(x) > _SUMMARISED_ROWS:
+        x = x[np.random.default_rng(0).choice(len(x), _SUMMARISED_ROWS, replace=False)]
+    bits, outputs = entanglement(model, x).round(10), model.evaluate(x)[0]
+    moves = np.abs(outputs_without_two_qubit_gates(model, x) - outputs).max(axis=0).round(10)
+    spreads, furthest = outputs.std(axis=0), moves.argmax()
+    return EntanglementSummary(
+        median_bits=float(np.median(bits)),
+        largest_bits=float(bits.max()),
+        largest_move=float(moves[furthest]),
+        spread=float(spreads[furthest]),
+        negligible=bool((moves <= _NEGLIGIBLE_MOVE * spreads).all()),
+    )
+
+
+def _in_chunks(
+    measure: Callable[[Network, Array, Array], Array], trained: TrainedNetwork, x: Array
+) -> Array:
+    network = trained.network
+
+    def measured(part: slice) -> Array:
+        rows = x[part]
+        return measure(network, network.start_angles(rows), network.angles(trained.params, rows))
+
+    size = max(1, _CHUNK_ANGLES // (network.n_layers * network.n_indices**2))
+    return np.concatenate(list(map_chunks(measured, max(1, len(x)), size)))
+
+
+def _final_states(network: Network, start: Array, angles: Array) -> Array:
+    """A state that no shot survives stays zero."""
+    found = postselected_states(start, angles)
+    return found / np.linalg.norm(found, axis=1, keepdims=True).clip(1e-300)
+
+
+def _is_split(network: Network) -> bool:
+    """Whether the last layer's index is a classical choice between circuits."""
+    strings = (string for output in network.outputs for _, string in output.terms)
+    return all(split_applies(string) for string in strings)
+
+
+def _bloch(found: Array) -> tuple[Array, Array]:
+    """Each index's share of the target's Bloch vector: `Z + iX` and `Y`, as `[row, index]`."""
+    zero, one = found[:, 0::2], found[:, 1::2]
+    cross = 2 * zero.conj() * one
+    return abs(zero) ** 2 - abs(one) ** 2 + 1j * cross.real, cross.imag
+
+
+def _entropy(plane: Array, height: Array) -> Array:
+    chance = (1 + np.hypot(abs(plane), height).clip(0, 1)) / 2
+    return (entr(chance) + entr(1 - chance)) / np.log(2)
+
+
+def _state_entropy(network: Network, start: Array, angles: Array) -> Array:
+    plane, height = _bloch(_final_states(network, start, angles))
+    return _entropy(plane.sum(axis=1), height.sum(axis=1))
+
+
+def _circuit_entropy(network: Network, start: Array, angles: Array) -> Array:
+    largest = np.zeros(len(angles))
+    for layer in range(network.n_layers):
+        plane, height = _bloch(_final_states(network, start, angles[:, :layer]))
+        # Ry(θ) turns Z + iX by θ and leaves Y alone.
+        turned = np.einsum("rij,rj->ri", np.exp(1j * angles[:, layer]), plane)
+        if layer < network.n_layers - 1 or not _is_split(network):
+            turned = turned.mean(axis=1, keepdims=True)
+        bits = _entropy(turned, height.sum(axis=1, keepdims=True)).mean(axis=1)
+        largest = np.maximum(largest, bits)
+    return largest
+
+
+def _ungated_outputs(network: Network, start: Array, angles: Array) -> Array:
+    """Without its gates, a controlled rotation acts as it does where every control is 0."""
+    kept = np.broadcast_to(angles[:, :, :1, :1], angles.shape).copy()
+    if _is_split(network):
+        kept[:, -1] = angles[:, -1, :, :1]
+    found = _final_states(network, start, kept)
+    parts = np.hstack([found.real, found.imag])
+    outputs = np.zeros((len(parts), len(network.outputs)))
+    for number, row, column, weight in sparse_entries(network.outputs, parts.shape[1]):
+        outputs[:, number] += weight * parts[:, row] * parts[:, column]
+    return outputs
