@@ -58,11 +58,15 @@ class Document(Stored):
     MAX_BYTES: ClassVar[int] = 2**24
     FIX: ClassVar[str] = "Restore it from a copy."
 
-    def write(self, path: PathLike) -> None:
-        """Replace the file at `path`, or leave it as it was."""
+    def text(self) -> str:
+        """The file's content."""
         header = {"format": f"braket-evqkan {self.KIND}", "version": self.VERSION}
         body = self.model_dump(mode="json", by_alias=True)
-        write_atomically(path, json.dumps(header | body, allow_nan=False) + "\n")
+        return json.dumps(header | body, allow_nan=False) + "\n"
+
+    def write(self, path: PathLike) -> None:
+        """Replace the file at `path`, or leave it as it was."""
+        write_atomically(path, self.text())
 
     @classmethod
     def read(cls, path: PathLike) -> Self:

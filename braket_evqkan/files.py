@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
         Path(path).write_bytes(data)  # Renaming onto /dev/null or a pipe would destroy it.
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}")
     try:
         with draft.open("xb") as file:
             file.write(data)
@@ -38,8 +39,17 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
         raise InputError(f"{output} is a folder. Name a file to write.")
     if not output.parent.is_dir():
         raise InputError(f"Cannot write {output}: there is no folder {output.parent}. Create it.")
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
+    if output.exists() and not os.access(output, os.W_OK):
         raise InputError(f"Cannot write {output}: permission denied. Choose another path.")
+    if output.is_file() or not output.exists():
+        folder = output.resolve().parent  # A file is replaced by a new one made beside it.
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write {output}: no file can be made in the folder {folder} "
+                f"({str(error.strerror).lower()}). Choose another path."
+            ) from error
     for source in inputs:
         if source and output.exists() and Path(source).exists() and output.samefile(source):
             raise InputError(f"{output} is also an input and would be lost. Choose another path.")

@@ -4,6 +4,13 @@ from functools import cache
 
 import pytest
 
+# The modules that wait for AWS.
+WAITING = (
+    "botocore.endpoint",
+    "braket_evqkan.cost.dispatch",
+    "braket_evqkan.devices.aws",
+)
+
 
 @pytest.fixture(scope="session")
 def aws_servers():
@@ -22,7 +29,10 @@ def aws(aws_servers, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_BRAKET", aws_servers.braket_url)
     # Otherwise each session reads AWS's service definitions from disk again.
     monkeypatch.setattr(botocore.session, "create_loader", _shared_loader)
-    return aws_servers.reset()
+    service = aws_servers.reset()
+    for module in WAITING:
+        monkeypatch.setattr(f"{module}.time", service.clock)
+    return service
 
 
 @cache

@@ -41,15 +41,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         if name != "logs":
             add_json_option(command)
     add_submit_arguments(commands["submit"])
-    commands["logs"].add_argument("--follow", action="store_true", help="until the job has ended")
+    commands["logs"].add_argument(
+        "--follow", action="store_true", help="keep printing new lines until the job has ended"
+    )
     commands["result"].add_argument(
-        "-o", "--output", metavar="FILE", help="predictions go to standard output unless given"
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write the result to this file; without it, predictions go to standard output",
     )
     resume = commands["resume"]
     money = add_price_options(resume)
     money.add_argument("--max-cost", metavar="USD", help="a new cap, for all attempts together")
     money.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
-    money.add_argument("--no-reservation", action="store_true", help="go on at on-demand prices")
+    money.add_argument(
+        "--no-reservation",
+        action="store_true",
+        help="leave the reservation, and go on at on-demand prices",
+    )
     add_term_options(resume)
 
 
@@ -127,7 +136,9 @@ def _cancel(args: argparse.Namespace) -> None:
 def _resume(args: argparse.Namespace) -> None:
     from braket_evqkan.jobs import open_job
 
-    changes = {"reservation_arn": None} if args.no_reservation else {}
+    if args.debias:
+        raise InputError("A job keeps its debiasing, or the lack of it. Leave out --debias.")
+    changes: dict[str, Any] = {"reservation_arn": None} if args.no_reservation else {}
     job = open_job(args.job).resume(**changes | payment_keywords(args) | term_keywords(args))
     _show_id(job, args)
 

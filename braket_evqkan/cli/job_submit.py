@@ -9,6 +9,7 @@ from braket_evqkan.cli.options import (
     optimizer_keywords,
     read_examples,
     run_keywords,
+    tune_keywords,
 )
 from braket_evqkan.cli.table_options import (
     DATA_HELP,
@@ -30,19 +31,27 @@ _TERMS = ("instance", "max_minutes", "role_arn", "image_uri")
 def add_submit_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a file written by evqkan fit or save()")
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("--train", action="store_true", help="train, as evqkan tune does")
     parser.add_argument(
-        "--from-scratch", action="store_true", help="train, with only MODEL's settings and target"
+        "--train", action="store_true", help="train the model from shots, as evqkan tune does"
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="wait, and write the result here")
+    parser.add_argument(
+        "--from-scratch",
+        action="store_true",
+        help="train a new model with MODEL's settings and target",
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="wait for the job, and write its result to this file"
+    )
     add_columns_option(parser, "--keep", "copy this column, such as an ID, to the predictions")
-    parser.add_argument("--script", metavar="FILE", help="run this file's main(job)")
+    parser.add_argument(
+        "--script", metavar="FILE", help="run this Python file's main(job) as the job"
+    )
     how = parser.add_mutually_exclusive_group()
     how.add_argument(
         "--dry-run", action="store_true", help="show the request and the price, and send nothing"
     )
     how.add_argument(
-        "--local", action="store_true", help="run the archive on this computer, with no AWS"
+        "--local", action="store_true", help="run the job on this computer, with no AWS"
     )
     add_term_options(parser)
     add_tune_options(parser)
@@ -51,15 +60,26 @@ def add_submit_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_term_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the job's instance")
-    group.add_argument("--instance", metavar="TYPE", help=f"at first, {DEFAULT_INSTANCE}")
+    group.add_argument(
+        "--instance",
+        metavar="TYPE",
+        help=f"the machine that runs the job ({DEFAULT_INSTANCE} unless given)",
+    )
     group.add_argument(
         "--max-minutes",
         type=int,
         metavar="N",
-        help="the maximum runtime, which the cap must cover (60, or more for many tasks)",
+        help="the job's maximum runtime, which the cap must cover (by default at least an hour, "
+        "and longer for many tasks or a device that closes)",
     )
-    group.add_argument("--role-arn", metavar="ARN", help="in place of Braket's default jobs role")
-    group.add_argument("--image-uri", metavar="URI", help="in place of Braket's base image")
+    group.add_argument(
+        "--role-arn",
+        metavar="ARN",
+        help="the IAM role that the job runs as, if not Braket's default",
+    )
+    group.add_argument(
+        "--image-uri", metavar="URI", help="the job's container image, if not Braket's base image"
+    )
 
 
 def term_keywords(args: argparse.Namespace) -> dict[str, Any]:
@@ -82,8 +102,10 @@ def describe(args: argparse.Namespace) -> "JobSpec":
         raise InputError("--keep is for predictions, and a training job returns a model.")
     if args.output == "-" and (training or args.json):
         raise InputError("Standard output cannot take this result. Name a file with -o.")
-    capabilities = args.device.partition("emulator:")[2]
-    inputs = [args.model, source_file(args.data), args.script, capabilities]
+
+    from braket_evqkan.devices.profile import emulated_file
+
+    inputs = [args.model, source_file(args.data), args.script, emulated_file(args.device)]
     check_target(args.output, training, inputs)
 
     from sklearn.base import clone
@@ -92,7 +114,8 @@ def describe(args: argparse.Namespace) -> "JobSpec":
     from braket_evqkan.jobs import prediction_job, training_job
 
     model = load(args.model)
-    keywords = run_keywords(args) | optimizer | term_keywords(args) | {"script": args.script}
+    keywords = tune_keywords(args) if training else run_keywords(args)
+    keywords |= term_keywords(args) | {"script": args.script}
     if not training:
         table = read_rows(args.data, args, text=args.keep)
         return prediction_job(model, table, keep=args.keep, **keywords)

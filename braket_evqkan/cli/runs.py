@@ -1,7 +1,6 @@
-"""List the paid runs in the ledger, show or cancel one's tasks, or analyse its record again."""
+"""List the paid runs in the ledger; show, cancel or abandon one, or analyse its record again."""
 
 import argparse
-from dataclasses import asdict
 from pathlib import Path
 
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
@@ -16,19 +15,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("list", _list, "list the runs (the default)"),
         ("show", _show, "list a run's tasks, with their ARNs and why any failed"),
         ("cancel", _cancel, "cancel a run's queued tasks; it can still be resumed"),
+        ("abandon", _abandon, "cancel a run's queued tasks, and let other work use its device"),
         ("analyse", _analyse, "write exact, raw and mitigated values from a record, offline"),
     ):
         command = actions.add_parser(name, help=summary, description=summary)
         command.set_defaults(action=action)
         if action is _analyse:
             command.add_argument("run", metavar="RUN", help="a run's id, or a record's file")
-            command.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+            command.add_argument(
+                "-o",
+                "--output",
+                metavar="FILE",
+                help="write the table to this file, not to standard output",
+            )
             continue
         if action is not _list:
-            command.add_argument("run", metavar="RUN", help="a run's id")
+            command.add_argument("run", metavar="RUN", help="a run's id, as evqkan runs lists it")
         # Suppressed, so that `runs --json list` is not overruled by this parser's default.
         command.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+            "--json",
+            action="store_true",
+            default=argparse.SUPPRESS,
+            help="print the figures as JSON",
         )
 
 
@@ -37,60 +45,75 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from braket_evqkan.cost.ledger import Ledger
+    from braket_evqkan.cost.ledger import Ledger, require_whole
     from braket_evqkan.cost.money import dollars
 
     ledger = Ledger()
-    runs = [log.summary() for log in ledger.runs()]
-    columns = ("run", "device", "status", "tasks", "queued")
+    runs = ledger.summaries()
     if args.json:
-        print_json(runs)
+        print_json([run.to_json() for run in runs])
     elif runs:
-        rows = ([*(run[name] for name in columns), dollars(run["cost"])] for run in runs)
-        print_table([*columns, "cost"], rows)
+        rows = ([r.run, r.device, r.status, r.tasks, r.queued, dollars(r.cost)] for r in runs)
+        print_table(["run", "device", "status", "tasks", "queued", "cost"], rows)
     else:
         note(f"There are no paid runs in {ledger.home}.")
+    require_whole(runs)
 
 
 def _show(args: argparse.Namespace) -> None:
-    from braket_evqkan.cost.ledger import Ledger
+    from braket_evqkan.cost.ledger import Ledger, require_whole
     from braket_evqkan.cost.money import dollars
 
     log = Ledger().run(args.run)
+    summary = log.summary()
     if args.json:
-        tasks = {place: asdict(task) for place, task in log.tasks.items()}
-        print_json({**log.summary(), "folder": log.folder, "entries": tasks})
-        return
-    print_table(
-        ["task", "state", "shots", "cost", "ARN", "reason"],
-        (
-            [place, task.state, f"{task.shots:,}", dollars(task.cost), task.arn, task.reason]
-            for place, task in log.tasks.items()
-        ),
-    )
-    note(f"Run {log.id} is {log.status}. Its files are in {log.folder}.")
+        tasks = {place: task.model_dump(mode="json") for place, task in log.tasks.items()}
+        print_json({**summary.to_json(), "folder": log.folder, "entries": tasks})
+    else:
+        print_table(
+            ["task", "state", "shots", "cost", "ARN", "reason"],
+            (
+                [place, task.state, f"{task.shots:,}", dollars(task.cost), task.arn, task.reason]
+                for place, task in log.tasks.items()
+            ),
+        )
+        note(f"Run {log.id} is {summary.status}. Its files are in {log.folder}.")
+    require_whole([summary])
 
 
-def _cancel(args: argparse.Namespace) -> None:
+def _abandon(args: argparse.Namespace) -> None:
+    _cancel(args, abandon=True)
+
+
+def _cancel(args: argparse.Namespace, abandon: bool = False) -> None:
     from braket_evqkan.cost.ledger import Ledger
     from braket_evqkan.cost.money import dollars
 
     log = Ledger().run(args.run)
     before = len(log.places("CANCELLED"))
 
+    from braket_evqkan.cost.dispatch import open_tasks_report
     from braket_evqkan.cost.paid_run import cancel_run
 
-    cancel_run(log)
-    cancelled, queued = len(log.places("CANCELLED")) - before, len(log.places("SENT"))
+    if not log.header.job:
+        cancel_run(log, abandon)
+    elif abandon:
+        from braket_evqkan.jobs import open_job
+
+        open_job(log.id).abandon()
+    else:
+        raise InputError(f"Run {log.id} is a job: use `evqkan job cancel {log.id}`.")
+    cancelled = len(log.refresh().places("CANCELLED")) - before
     if args.json:
-        print_json({**log.summary(), "cancelled": cancelled})
-        return
-    print(f"Tasks cancelled: {cancelled}. Run {log.id} has cost {dollars(log.spent)}.")
-    if queued:
-        note(
-            f"Tasks that AWS has not stopped yet: {queued}. They still count; "
-            "run this again to settle them."
-        )
+        print_json({**log.summary().to_json(), "cancelled": cancelled})
+    else:
+        fate = "is abandoned, and " if abandon else ""
+        print(f"Tasks cancelled: {cancelled}. Run {log.id} {fate}has cost {dollars(log.spent)}.")
+    if left := open_tasks_report(log):
+        command = f"evqkan {'job' if log.header.job else 'runs'} cancel {log.id}"
+        note("\n".join([*left, f"To settle them later: {command}"]))
+    if log.damage:
+        note(log.damage)
 
 
 def _analyse(args: argparse.Namespace) -> None:

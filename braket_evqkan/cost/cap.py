@@ -1,109 +1,193 @@
 """The cap on one run and the budget across runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from decimal import Decimal
 
 from braket_evqkan.cost.estimate import CostEstimate
-from braket_evqkan.cost.ledger import Ledger, RunLog
+from braket_evqkan.cost.ledger import Ledger, RunLog, RunState, TaskState, round_of
 from braket_evqkan.cost.money import ZERO, dollars, exactly, whole_cents
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.errors import EVQKANError
+from braket_evqkan.errors import EVQKANError, option
 
 
 class CapError(EVQKANError):
     """The work would cost more than the user has allowed."""
 
 
-def missing_cap(estimate: CostEstimate) -> CapError:
-    enough = f"{whole_cents(estimate.total):.2f}"
+def missing_cap(estimate: CostEstimate, payable: str = "") -> CapError:
+    """The refusal that shows the price. `payable` says what is paid for, if not the device."""
     return CapError(
-        f"{estimate.device} is a paid device, and no cap was given. Nothing was sent.\n{estimate}\n"
-        f"To run it, pass --max-cost {enough} or more (in Python, max_cost={enough})."
+        f"{payable or f'{estimate.device} is a paid device'}, and no cap was given. Nothing was "
+        f"sent.\n{estimate}\nTo run it, pass {_cap_of(estimate.total)} or more."
     )
 
 
-@dataclass(frozen=True)
-class Cap:
-    """Holds the work priced by `estimate` to the cap and the budget of `payment`."""
+class _Typed(str):
+    """A number as it is typed, with its cents and without quotes."""
 
-    ledger: Ledger
-    payment: Payment
-    estimate: CostEstimate
+    __repr__ = str.__str__
+
+
+def _cap_of(amount: Decimal) -> str:
+    return option("max_cost", _Typed(f"{whole_cents(amount):.2f}"))
+
+
+class Cap:
+    """Holds the work priced by `estimate` to the cap and the budget of `payment`.
+
+    A run claims what it needs of the budget, and others leave that alone while it runs. So a task
+    within the claim is checked without reading the other runs, however many there are.
+    """
+
+    def __init__(self, ledger: Ledger, payment: Payment, estimate: CostEstimate) -> None:
+        self.ledger, self.payment, self.estimate = ledger, payment, estimate
+        # A better figure than the estimate for the rounds from some number on, once there is one.
+        self._rest: tuple[int, Decimal] | None = None
+        # The budget and the ledger's count of claims when this run's claim was last checked.
+        self._checked: tuple[Decimal | None, int] | None = None
 
     def admit(self, run: RunLog | None = None) -> Decimal:
-        """Refuse work that cannot finish within the cap and budget; return what it needs in all.
-
-        Call it under the ledger's lock, and write the amount to the run as "needed": other runs
-        then leave that much of the budget alone while this one is running.
-        """
-        needed = self._needed(run)
-        spent = run.spent if run else ZERO
+        """Refuse work that cannot finish within the cap and budget; return what it needs in all."""
+        needed, spent = self._needed(run, 0, self.estimate.total), run.spent if run else ZERO
+        estimate, cap = self.estimate, self.payment.max_cost
+        if estimate.upper_bound and not estimate.instance_fees and estimate.total <= cap:
+            needed = min(needed, cap)  # What the estimate has to spare may pay for failed tasks.
         if needed > spent:
-            if needed > self.payment.max_cost:
+            if needed > cap:
                 before = f", with the {dollars(spent)} that it has spent," if spent else ""
                 raise CapError(
                     f"This run{before} comes to {dollars(needed)}, above its cap of "
-                    f"{exactly(self.payment.max_cost)}. Nothing was sent.\n{self.estimate}\n"
-                    "Raise --max-cost (in Python, max_cost), ask for fewer shots, or try a few "
-                    "rows with --sample."
+                    f"{exactly(cap)}. Nothing was sent.\n{estimate}\n{self._raise_it(needed)}"
+                    + (
+                        ""
+                        if spent
+                        else f" Or ask for fewer shots, or fewer rows ({option('sample')})."
+                    )
                 )
-            self._require_budget(needed - spent, promised_apart_from=run)
+            self._require_budget(needed - spent, run)
         return needed
 
-    @contextmanager
-    def spending(self, run: RunLog, amount: Decimal) -> Iterator[None]:
-        """Check that `run` may spend `amount` more. Record it in this block, which is exclusive."""
-        with self.ledger.lock() if self._budget is not None else nullcontext():
-            if run.spent + amount > self.payment.max_cost:
-                enough = whole_cents(max(self._needed(run), run.spent + amount))
-                why = " Tasks that failed count in full." if run.places("FAILED") else ""
-                raise CapError(
-                    f"Going on would take the run to {dollars(run.spent + amount)}, above its cap "
-                    f"of {exactly(self.payment.max_cost)}.{why} To go on, raise --max-cost "
-                    f"(in Python, max_cost) to {enough:.2f} or more."
-                )
-            self._require_budget(amount, promised_apart_from=run)
-            yield
+    def claim(self, run: RunLog, needed: Decimal) -> None:
+        """Keep `needed` of the budget for `run`. Call it under the lock that `admit` ran under."""
+        if needed > run.state.needed:
+            self.ledger.announce_claim()
+        if needed != run.state.needed:
+            run.update(RunState(needed=needed))
+        self._checked = (self._budget, self.ledger.claims)
+
+    def afford(self, run: RunLog, first_round: int, amount: Decimal, why: str) -> None:
+        """Refuse to go on unless the rounds from `first_round` on may cost `amount`.
+
+        Work that has outgrown its estimate stops once under any cap: to resume is to consent.
+        """
+        self._rest = (first_round, amount)
+        if (needed := self._needed(run, first_round, amount)) <= run.spent:
+            return
+        work = self._done(run, 0) - self._done(run, first_round) + amount
+        outgrown = work > max(self.estimate.total, run.state.quoted)
+        if outgrown:
+            run.update(RunState(quoted=work))
+        if outgrown or needed > self.payment.max_cost:
+            limit = f"the {dollars(self.estimate.total)} that was estimated"
+            if needed > self.payment.max_cost:
+                limit = f"its cap of {exactly(self.payment.max_cost)}"
+            raise CapError(
+                f"{why} The run now comes to {dollars(needed)}, above {limit}, so it has stopped "
+                f"after {dollars(run.spent)}. To go on, resume it with "
+                f"{_cap_of(self._enough(run))} or more.".lstrip()
+            )
+        if needed > run.state.needed:
+            with self.ledger.lock():
+                self._require_budget(needed - run.spent, run)
+                self.claim(run, needed)
+
+    def reprice(self, estimate: CostEstimate) -> None:
+        """Take the estimate at the device's new rate."""
+        old, new = self.estimate.price, estimate.price
+        if self._rest and (rate := old.per_shot or old.per_minute):
+            self._rest = (self._rest[0], self._rest[1] * (new.per_shot or new.per_minute) / rate)
+        self.estimate = estimate
+
+    def allow(self, run: RunLog, amount: Decimal) -> None:
+        """Return only if `run` may spend `amount` more, which is then within its claim."""
+        total = run.spent + amount
+        if total > self.payment.max_cost:
+            why = " Tasks that failed or were lost count in full." * bool(
+                run.places("FAILED", "LOST")
+            )
+            raise CapError(
+                f"Going on would take the run to {dollars(total)}, above its cap of "
+                f"{exactly(self.payment.max_cost)}.{why} "
+                + self._raise_it(max(self._enough(run), total))
+            )
+        budget = self._budget
+        unchallenged = budget is None or self._checked == (budget, self.ledger.claims)
+        if amount and not (total <= run.state.needed and unchallenged):
+            with self.ledger.lock():
+                free = self._require_budget(amount, run)
+                most = min(self._enough(run), self.payment.max_cost, run.spent + free)
+                self.claim(run, max(total, most))
 
     def room(self, run: RunLog) -> Decimal:
         """What `run` may still spend."""
-        room = self.payment.max_cost - run.spent
-        budget = self._budget
-        return room if budget is None else min(room, budget - self.ledger.spent)
+        return min(self.payment.max_cost - run.spent, self._require_budget(ZERO, run))
+
+    def claim_more(self, run: RunLog, amount: Decimal) -> bool:
+        """Claim `amount` beyond what `run` has spent, if the cap and the budget allow it."""
+        if (total := run.spent + amount) <= run.state.needed:
+            return True
+        if total > self.payment.max_cost:
+            return False
+        with self.ledger.lock():
+            if (room := self.room(run)) >= amount:
+                self.claim(run, run.spent + min(room, 2 * amount))
+            return room >= amount
 
     @property
     def _budget(self) -> Decimal | None:
         limits = (self.payment.budget, self.ledger.budget)
         return min((limit for limit in limits if limit is not None), default=None)
 
-    def _needed(self, run: RunLog | None) -> Decimal:
-        tasks = run.sent if run else []
-        done = sum(task.planned - task.retry for task in tasks)
-        overhead = self.payment.overhead() if self.payment.overhead else ZERO
-        overhead = max(overhead, run.amount("overhead") if run else ZERO)
-        return overhead + sum(task.cost for task in tasks) + max(self.estimate.total - done, ZERO)
+    def _raise_it(self, enough: Decimal) -> str:
+        return f"To go on, raise {option('max_cost')} to {whole_cents(enough):.2f} or more."
 
-    def _require_budget(self, amount: Decimal, promised_apart_from: RunLog | None) -> None:
-        if (budget := self._budget) is None or not amount:
-            return
-        runs = self.ledger.runs()
-        spent = sum((run.spent for run in runs), ZERO)
-        promised = sum(
-            (
-                run.amount("needed") - run.spent
-                for run in runs
-                if run is not promised_apart_from
-                and run.amount("needed") > run.spent
-                and run.status == "running"
-            ),
-            ZERO,
-        )
-        if spent + promised + amount > budget:
+    def _enough(self, run: RunLog) -> Decimal:
+        """A cap under which a resume is admitted, and can finish."""
+        forecasts = [(0, self.estimate.total), *filter(None, [self._rest])]
+        return max(self._needed(run, *forecast) for forecast in forecasts)
+
+    def _needed(self, run: RunLog | None, first_round: int, forecast: Decimal) -> Decimal:
+        """The run's cost in the end, if the rounds from `first_round` on are worth `forecast`."""
+        overhead = self.payment.overhead() if self.payment.overhead else ZERO
+        if run is None:
+            return overhead + forecast
+        left = max(forecast - self._done(run, first_round), ZERO)
+        return max(overhead, run.state.overhead) + run.task_cost + left
+
+    def _done(self, run: RunLog, first_round: int) -> Decimal:
+        tasks = (task for place, task in run.tasks.items() if round_of(place) >= first_round)
+        return sum((self._worth(task) for task in tasks if task.state != "REFUSED"), ZERO)
+
+    def _worth(self, task: TaskState) -> Decimal:
+        """The part of the estimate that a task has done, at the estimate's prices."""
+        price, done = self.estimate.price, task.planned - task.retry
+        now = task.planned if price.per_minute else price.of_task(task.shots)
+        return done if now == task.planned or not task.planned else done * now / task.planned
+
+    def _require_budget(self, amount: Decimal, run: RunLog | None) -> Decimal:
+        """Return what is free of the budget for `run`, unless that is less than `amount`."""
+        if (budget := self._budget) is None:
+            return Decimal("Infinity")
+        runs = self.ledger.summaries()
+        if damage := next((other.damage for other in runs if other.damage), None):
+            raise CapError(f"What is left of the budget is not known, because {damage}")
+        spent = sum((other.cost for other in runs), ZERO)
+        running = (o for o in runs if o.status == "running" and not (run and o.run == run.id))
+        promised = sum((max(other.needed - other.cost, ZERO) for other in running), ZERO)
+        if amount and spent + promised + amount > budget:
             others = f" and running ones need {dollars(promised)} more" if promised else ""
             raise CapError(
                 f"Another {dollars(amount)} would pass the budget of {exactly(budget)}: the runs "
-                f"in {self.ledger.home} have spent {dollars(spent)}{others}. Raise --budget, or "
-                "the stored one with `evqkan spend --set-budget`."
+                f"in {self.ledger.home} have spent {dollars(spent)}{others}. Raise "
+                f"{option('budget')}, or the stored one with `evqkan spend`."
             )
+        return budget - spent - promised

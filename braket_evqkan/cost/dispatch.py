@@ -1,4 +1,8 @@
-"""A round's requests cut into tasks, and the tasks' counts put together again."""
+"""Sending a round of circuits as tasks, so that none is paid for twice and the cap holds.
+
+`RoundTasks` cuts a round into tasks and puts their counts together. `Bookkeeper` keeps the ledger
+in step with AWS, one task at a time. `Dispatcher` decides what to send, and when to wait.
+"""
 
 import hashlib
 import logging
@@ -6,6 +10,7 @@ import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain, groupby, islice
@@ -16,32 +21,52 @@ import numpy as np
 from braket_evqkan.cost.batching import Demand, Packing, TaskGroup
 from braket_evqkan.cost.cap import Cap
 from braket_evqkan.cost.estimate import task_seconds
-from braket_evqkan.cost.ledger import OPEN_STATES, Entry, RunLog
-from braket_evqkan.cost.money import ZERO, whole_cents
-from braket_evqkan.cost.prices import Price
-from braket_evqkan.devices.check import check_circuits
+from braket_evqkan.cost.ledger import (
+    OPEN_STATES,
+    SEARCH_LAG,
+    RunLog,
+    RunState,
+    TaskState,
+    is_proved_absent,
+    start_of,
+)
+from braket_evqkan.cost.money import ZERO, dollars, whole_cents
+from braket_evqkan.devices.aws import AwsExecutor
+from braket_evqkan.devices.check import CircuitError, check_circuits
 from braket_evqkan.devices.executor import (
     DeviceError,
-    Executor,
-    Measured,
-    Outcome,
+    Histogram,
     RejectedError,
-    Task,
+    RequestError,
+    TaskOutcome,
+    TaskPayload,
     UnavailableError,
 )
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import Request
+from braket_evqkan.errors import option
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.progress import progress
 
-Piece = tuple[int, int]  # A request's number, and a circuit's number in that request.
+MAX_ATTEMPTS = 3
+MAX_IN_FLIGHT = {"qpu": 500, "simulator": 50}
+FIRST_WAIT, LONGEST_WAIT = 0.2, 15.0
+OUTAGE_SECONDS = 900
+# A simulator's bill is known only afterwards. Tasks run side by side only while the cap would
+# hold if each took this many times longer than the longest so far.
+SIMULATOR_MARGIN = 10
 
+_CANCELLING_WAITS = (0, 1, 2, 4, 8)
 _NUMBER = re.compile(r"(?<=[( ])(-?\d[\d.]*(?:e[-+]?\d+)?)")
 _DIGEST_DECIMALS = 6
 
+Piece = tuple[int, int]  # A request's number, and a circuit's number in that request.
+
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Part:
+class PlannedTask:
     """One task of a run. `failures` counts the attempts that this process has seen fail."""
 
     round: int
@@ -59,28 +84,47 @@ class Part:
         return f"{self.round}-{self.number}{retry}"
 
 
-class Parts:
+class RoundTasks:
     """The tasks of round `number`, and the counts that they have brought so far."""
 
     def __init__(self, requests: Sequence[Request], packing: Packing, number: int) -> None:
         self.requests, self.packing, self.number = requests, packing, number
-        self.groups = packing.pack(
-            Demand(request.purpose, count, shots, batch.n_gates, len(batch.measured_qubits))
-            for request in requests
-            for batch in [request.circuits]
-            for shots, count in Counter(request.shots.tolist()).items()
-        )
-        self._counts: defaultdict[Piece, Counter[str]] = defaultdict(Counter)
+        self._parts = [
+            tuple(part.measured_qubits for part in request.circuits.parts) for request in requests
+        ]
+        self._counts: dict[Piece, list[dict[str, float]]] = {}
+        bundles: defaultdict[int | None, list[int]] = defaultdict(list)
+        for index, request in enumerate(requests):
+            bundles[request.bundle] += [index] * bool(len(request.circuits))
+        loose = self._pack(bundles.pop(None, []))
+        contents = chain(loose, *(self._fit(members) for members in bundles.values() if members))
+        self.tasks = [PlannedTask(number, n, *content) for n, content in enumerate(contents)]
 
-    def __iter__(self) -> Iterator[Part]:
+    def _pack(self, members: list[int]) -> Iterator[tuple[TaskGroup, tuple[Piece, ...]]]:
+        """Share tasks among the requests `members` in the cheapest way."""
+        demands = []
         by_shots: defaultdict[int, list[Piece]] = defaultdict(list)
-        for index, request in enumerate(self.requests):
+        for index in members:
+            request = self.requests[index]
+            size = request.circuits.n_gates, len(request.circuits.measured_qubits)
+            levels = Counter(request.shots.tolist()).items()
+            demands += [Demand(request.purpose, count, shots, *size) for shots, count in levels]
             for circuit, shots in enumerate(request.shots.tolist()):
-                for count, size in self.packing.pieces(shots):
-                    by_shots[size] += [(index, circuit)] * count
-        pieces = chain.from_iterable(by_shots[size] for size in sorted(by_shots, reverse=True))
-        for number, group in enumerate(_each_task(self.groups)):
-            yield Part(self.number, number, group, tuple(islice(pieces, group.circuits)))
+                for count, piece_shots in self.packing.pieces(shots):
+                    by_shots[piece_shots] += [(index, circuit)] * count
+        pieces = [piece for shots in sorted(by_shots, reverse=True) for piece in by_shots[shots]]
+        return _deal(self.packing.pack(demands), pieces)
+
+    def _fit(self, members: list[int]) -> Iterator[tuple[TaskGroup, tuple[Piece, ...]]]:
+        """Keep the circuits of a bundle in order, and to themselves."""
+        batches = [self.requests[index].circuits for index in members]
+        pieces = [
+            (i, n) for i, batch in zip(members, batches, strict=True) for n in range(len(batch))
+        ]
+        shots = int(self.requests[members[0]].shots[0])
+        gates = max(batch.n_gates for batch in batches)
+        qubits = max(len(batch.measured_qubits) for batch in batches)
+        return _deal(self.packing.fit(TaskGroup(1, len(pieces), shots, gates, qubits)), pieces)
 
     def check(self, profile: Profile) -> None:
         """Refuse the whole round, before any of it is sent, if the device would refuse a part."""
@@ -89,197 +133,288 @@ class Parts:
                 fewest = min(int(request.shots.min()), profile.max_shots)
                 check_circuits(request.circuits, fewest, profile)
 
-    def task(self, part: Part) -> Task:
+    def suits(self, task: PlannedTask, profile: Profile) -> bool:
+        """Whether the device, as `profile` now describes it, would take the task."""
+        circuits, shots, sets = len(task.pieces), task.group.shots, profile.program_sets
+        if circuits > 1 and not (
+            sets
+            and circuits <= sets.max_executables
+            and sets.min_total_shots <= circuits * shots <= sets.max_total_shots
+        ):
+            return False
+        with suppress(CircuitError):
+            for index in {index for index, _ in task.pieces}:
+                check_circuits(self.requests[index].circuits, shots, profile)
+            return True
+        return False
+
+    def payload(self, task: PlannedTask) -> TaskPayload:
         sources = []
-        for index, pieces in groupby(part.pieces, itemgetter(0)):
+        for index, pieces in groupby(task.pieces, itemgetter(0)):
             batch = self.requests[index].circuits
             sources += batch[[circuit for _, circuit in pieces]].to_openqasm()
-        return Task(sources, part.group.shots, len(batch.qubits), batch.verbatim)
+        return TaskPayload(sources, task.group.shots, len(batch.qubits), batch.verbatim)
 
-    def absorb(self, part: Part, results: list[Measured | None], arn: str) -> list[Part]:
+    def parts(self, task: PlannedTask) -> tuple[tuple[int, tuple[tuple[int, ...], ...]], ...]:
+        """The task's `TaskState.parts`, by which its shots are tallied when they arrive."""
+        each = [self._parts[index] for index, _ in task.pieces]
+        if max(map(len, each)) == 1:
+            return ()
+        return tuple((len(list(same)), parts) for parts, same in groupby(each))
+
+    def absorb(
+        self, task: PlannedTask, results: list[list[Histogram] | None], arn: str
+    ) -> list[PlannedTask]:
         """Add a task's counts, and return the tasks that would run the circuits that it missed."""
         missing = []
-        for piece, result in zip(part.pieces, results or [None] * len(part.pieces), strict=True):
+        for piece, result in zip(task.pieces, results or [None] * len(task.pieces), strict=True):
             if result is None:
                 missing.append(piece)
-            else:
-                wanted = self.requests[piece[0]].circuits.measured_qubits
-                self._add(self._counts[piece], result, wanted, arn)
-        retries = []
-        groups = self.packing.fit(replace(part.group, circuits=len(missing)))
-        start = 0
-        for group in _each_task(groups):
-            pieces = tuple(missing[start : start + group.circuits])
-            first = part.first + start
+                continue
+            counts = _counts_of_parts(result, self._parts[piece[0]], arn)
+            if earlier := self._counts.get(piece):
+                counts = [Counter(a) + Counter(b) for a, b in zip(earlier, counts, strict=True)]  # type: ignore[misc]
+            self._counts[piece] = counts
+        retries, first = [], task.first
+        groups = self.packing.fit(replace(task.group, circuits=len(missing)))
+        for group, pieces in _deal(groups, missing):
             retries.append(
-                replace(part, group=group, pieces=pieces, attempt=part.attempt + 1, first=first)
+                replace(task, group=group, pieces=pieces, attempt=task.attempt + 1, first=first)
             )
-            start += group.circuits
+            first += len(pieces)
         return retries
 
     def counts(self) -> list[Counts]:
-        return [
-            Counts.from_dicts(
-                request.circuits.measured_qubits,
-                [self._counts[index, circuit] for circuit in range(len(request.circuits))],
-            )
-            for index, request in enumerate(self.requests)
-        ]
-
-    @staticmethod
-    def _add(total: Counter[str], result: Measured, wanted: Sequence[int], arn: str) -> None:
-        """A device may report more qubits than were asked for, and in an order of its own."""
-        if not set(wanted) <= set(result["qubits"]):
-            raise DeviceError(
-                f"The task {arn} reports the qubits {result['qubits']}, but its circuit measures "
-                f"{list(wanted)}. Its counts are in the ledger; please report this."
-            )
-        columns = [result["qubits"].index(qubit) for qubit in wanted]
-        for key, count in result["counts"].items():
-            total["".join(key[column] for column in columns)] += count  # type: ignore[assignment]
+        """The counts of each part of each request. A circuit that has not run has no shots."""
+        found = []
+        for index, parts in enumerate(self._parts):
+            circuits = [
+                self._counts.get((index, n)) for n in range(len(self.requests[index].shots))
+            ]
+            found += [
+                Counts.from_dicts(qubits, [each[k] if each else {} for each in circuits])
+                for k, qubits in enumerate(parts)
+            ]
+        return found
 
 
-def digest(task: Task) -> str:
+def _deal(
+    groups: list[TaskGroup], pieces: list[Piece]
+) -> Iterator[tuple[TaskGroup, tuple[Piece, ...]]]:
+    """Give each task of the `groups` the next of the `pieces`."""
+    left = iter(pieces)
+    for group in groups:
+        for _ in range(group.tasks):
+            yield group, tuple(islice(left, group.circuits))
+
+
+def _counts_of_parts(
+    result: list[Histogram], parts: Sequence[tuple[int, ...]], arn: str
+) -> list[dict[str, float]]:
+    """A device may report more qubits than were asked for, and in an order of its own."""
+    if len(result) == 1 and (result[0].qubits,) != parts:
+        result = result[0].of(parts)
+    if tuple(histogram.qubits for histogram in result) != parts:
+        raise DeviceError(
+            f"The task {arn} reports the qubits {[list(each.qubits) for each in result]}, but its "
+            f"circuit measures {list(map(list, parts))}. Its counts are in the ledger; please "
+            "report this."
+        )
+    return [histogram.by_bits() for histogram in result]
+
+
+def digest(task: TaskPayload) -> str:
     """Identify a task's content, ignoring the last digits of angles, which differ between CPUs."""
     text = _NUMBER.split("\n".join([*task.sources, f"shots={task.shots}"]))
     numbers = np.array(text[1::2], dtype="<f8").round(_DIGEST_DECIMALS) + 0.0  # No negative zero.
     return hashlib.sha256("".join(text[::2]).encode() + numbers.tobytes()).hexdigest()[:12]
 
 
-def _each_task(groups: list[TaskGroup]) -> Iterator[TaskGroup]:
-    return (group for group in groups for _ in range(group.tasks))
-
-
-_CANCELLING_WAITS = (0, 1, 2, 4)
+def open_tasks_report(run: RunLog) -> list[str]:
+    """Say which of the run's tasks AWS may still bill for."""
+    kinds = {
+        ("SENT", False): "Tasks still queued on AWS, which will be billed: {}.",
+        ("SENT", True): "Tasks that AWS has not stopped yet, which count until it has: {}.",
+        ("SENDING", False): "Tasks that may or may not have reached AWS: {}. They count until a "
+        f"search finds them, or two searches {SEARCH_LAG.seconds // 60} minutes apart do not.",
+    }
+    lines = []
+    for kind, sentence in kinds.items():
+        if costs := [t.cost for t in run.tasks.values() if (t.state, t.cancelling) == kind]:
+            lines.append(sentence.format(f"{len(costs):,}, for {dollars(sum(costs, ZERO))}"))
+    return lines
 
 
 @dataclass(frozen=True)
 class Bookkeeper:
-    """A task is known by its `place` in the run, and its token is "RUN_PLACE_DIGEST"."""
+    """A task's client token is "RUN_PLACE_DIGEST", and so is the same whoever sends it."""
 
-    executor: Executor
+    executor: AwsExecutor
     run: RunLog
-    price: Price
 
-    def token(self, place: str, digest: str) -> str:
-        return f"{self.run.id}_{place}_{digest}"
+    def token(self, place: str, task: TaskPayload) -> str:
+        return f"{self.run.id}_{place}_{digest(task)}"
 
     def recover(self) -> None:
         """Enter the tasks that exist on AWS although their reply, or their line, was lost."""
-        for token, (arn, shots) in self.executor.find().items():
+        run = self.run
+        # The run's id has the local clock's time, which must not hide a task that is in doubt.
+        found = self.executor.find(None if run.places("SENDING") else start_of(run.id))
+        arns = {task.arn for task in run.tasks.values()}
+        for token, arn, shots in found.tasks:
+            if arn in arns:
+                continue
+            arns.add(arn)
             place = token.split("_")[1]
-            known = self.run.tasks.get(place, Entry())
-            if not known.arn:
-                planned = known.planned or self.price.of_task(shots)
-                costs = {"cost": known.cost or planned, "planned": planned}
-                self.run.write(task=place, state="SENT", token=token, arn=arn, shots=shots, **costs)
-
-    def send(
-        self, place: str, task: Task, token: str, cap: Cap, planned: Decimal, cost: Decimal
-    ) -> None:
-        """Count `cost` against the cap, and only then let the request leave."""
-        before = self.run.tasks.get(place, Entry())
-        shots = task.shots * len(task.sources)
-        with cap.spending(self.run, cost - before.cost):
-            self.run.write(
-                task=place, state="SENDING", token=token, shots=shots, cost=cost, planned=planned
+            known, price = run.task(place), run.state.price.of_task(shots)
+            planned = known.planned or price
+            if known.arn:  # AWS has created it twice, and bills for both.
+                place, known, planned = f"{place}-twin-{arn[-8:]}", TaskState(), ZERO
+            cost = known.cost or planned or price
+            run.update_task(
+                place,
+                TaskState(
+                    state="SENT", token=token, arn=arn, shots=shots, cost=cost, planned=planned
+                ),
             )
+        for place in run.places("SENDING"):
+            if is_proved_absent(first_missed := run.tasks[place].first_missed, found.time):
+                self._release(place, "It never reached AWS.")
+            elif not first_missed:
+                run.update_task(place, TaskState(first_missed=found.time))
+
+    def send(self, place: str, task: TaskPayload, sending: TaskState) -> None:
+        """Write the task down as `sending`, and only then let the request leave."""
+        was_in_doubt = self.run.task(place).state == "SENDING"
+        _ = self.executor.destination  # A failure to make the bucket leaves no task in doubt.
+        self.run.update_task(place, sending)
         try:
-            arn = self.executor.submit(task, token)
-        except RejectedError as error:
-            if error.repeated or before.state == "SENDING":
+            arn = self.executor.submit(task, sending.token)
+        except RequestError as error:
+            if not (error.in_doubt or was_in_doubt):
+                self._release(place, str(error))
+            elif isinstance(error, RejectedError):
                 self.recover()
-            self._release(place, str(error))
             raise
-        self.run.write(task=place, state="SENT", arn=arn)
+        self.run.update_task(place, TaskState(state="SENT", arn=arn))
 
     def collect(self, place: str) -> bool:
         """Store the task's counts and final cost, if it has ended."""
-        entry = self.run.tasks[place]
-        outcome = self.executor.collect(entry.arn)
+        task = self.run.tasks[place]
+        parts = [qubits for circuits, qubits in task.parts for _ in range(circuits)]
+        outcome = self.executor.collect(task.arn, lambda number: parts[number] if parts else ())
         if outcome is None:
             return False
         self.run.store_results(place, outcome.results)
-        self.run.write(
-            task=place,
+        ended = TaskState(
             state=outcome.state,
-            cost=self._cost(entry, outcome),
-            retry=self._retry(entry, outcome),
+            cost=self._cost(task, outcome),
+            retry=self._retry(task, outcome),
             reason=outcome.reason,
             retryable=outcome.retryable,
         )
+        self.run.update_task(place, ended)
         return True
 
     def cancel(self) -> None:
-        """Cancel every queued task, and keep the counts of those that ran all the same."""
-        self.recover()
-        for place in self.run.places("SENDING"):
-            self._release(place, "It never reached AWS.")
-        for place in self.run.places("SENT"):
-            self.executor.cancel(self.run.tasks[place].arn)
-        for seconds in _CANCELLING_WAITS:
-            if queued := self.run.places("SENT"):
+        """Cancel every queued task, and keep the counts of those that ran all the same.
+
+        Trouble with one task, or with the search, is raised only when the rest has been done.
+        """
+        asked: set[str] = set()
+        troubles: dict[str, DeviceError] = {}
+
+        def attempt(step: str, action: Callable[..., object], *arguments: str) -> None:
+            try:
+                action(*arguments)
+                troubles.pop(step, None)
+            except RequestError as error:
+                troubles[step] = error
+                # Once AWS has failed three times, it is down, and the next pass tries again.
+                if sum(isinstance(each, UnavailableError) for each in troubles.values()) >= 3:
+                    raise
+
+        def ask(place: str) -> None:
+            if self.executor.cancel(self.run.tasks[place].arn):
+                self.run.update_task(place, TaskState(cancelling=True))
+            asked.add(place)
+
+        def ask_for_all() -> None:
+            queued = [place for place in self.run.places("SENT") if place not in asked]
+            # An earlier cancel may have been cut short, so what it did not reach goes first.
+            for place in sorted(queued, key=lambda place: self.run.tasks[place].cancelling):
+                attempt(f"cancel {place}", ask, place)
+                advance(1)
+
+        with progress("cancelling", len(self.run.places("SENT"))) as advance:
+            for seconds in _CANCELLING_WAITS:
                 time.sleep(seconds)
-            for place in queued:
-                self.collect(place)
+                with suppress(RequestError):
+                    ask_for_all()
+                    if not seconds or "search" in troubles or self.run.places("SENDING"):
+                        attempt("search", self.recover)
+                        ask_for_all()
+                    for place in self.run.places("SENT"):
+                        attempt(f"collect {place}", self.collect, place)
+                if not self.run.places(*OPEN_STATES) and "search" not in troubles:
+                    return
+        if troubles:
+            raise next(iter(troubles.values()))
 
     def _release(self, place: str, reason: str) -> None:
-        if self.run.tasks[place].state == "SENDING":
-            self.run.write(task=place, state="REFUSED", cost=ZERO, reason=reason)
+        self.run.update_task(place, TaskState(state="REFUSED", cost=ZERO, reason=reason))
 
-    def _cost(self, entry: Entry, outcome: Outcome) -> Decimal:
+    def _cost(self, task: TaskState, outcome: TaskOutcome) -> Decimal:
         """What AWS bills for a failed or partly run task is not known, so it counts in full."""
-        if self.price.per_minute:
+        if (price := self.run.state.price).per_minute:
             if outcome.milliseconds is None:
-                return entry.cost
-            return self.price.of_time(Decimal(outcome.milliseconds) / 1000)
+                return task.cost
+            return price.of_time(Decimal(outcome.milliseconds) / 1000)
         ran = outcome.shots_run or any(outcome.results)
-        return ZERO if outcome.state == "CANCELLED" and not ran else entry.cost
+        return ZERO if outcome.state == "CANCELLED" and not ran else task.cost
 
-    def _retry(self, entry: Entry, outcome: Outcome) -> Decimal:
-        if not any(outcome.results):
-            return entry.planned
-        missing = outcome.results.count(None)
-        return (
-            self.price.of_task(entry.shots // len(outcome.results) * missing) if missing else ZERO
-        )
-
-
-MAX_ATTEMPTS = 3
-MAX_IN_FLIGHT = {"qpu": 500, "simulator": 50}
-FIRST_WAIT, LONGEST_WAIT = 0.2, 15.0
-OUTAGE_SECONDS = 900
-# A simulator's bill is known only afterwards. Tasks run side by side only while the cap would
-# hold if each took this many times longer than the longest so far.
-SIMULATOR_MARGIN = 10
-
-log = logging.getLogger(__name__)
+    def _retry(self, task: TaskState, outcome: TaskOutcome) -> Decimal:
+        if not outcome.results:
+            return task.planned
+        shots = task.shots // len(outcome.results) * outcome.results.count(None)
+        return min(self.run.state.price.of_task(shots), task.planned) if shots else ZERO
 
 
 class Dispatcher:
-    """Runs rounds. A task that the ledger has is taken from there and never sent again."""
+    """Runs one round. A task that the ledger has is taken from there and never sent again.
 
-    def __init__(self, books: Bookkeeper, cap: Cap, profile: Profile) -> None:
-        self.books, self.cap, self.profile = books, cap, profile
-        self.run = books.run
+    `look` brings the price up to date and returns the device as it is now. If that would refuse a
+    task, `give_up` is told, and the round only collects what it has sent. With no `give_up`, it
+    does so from the start.
+    """
+
+    def __init__(
+        self,
+        tasks: RoundTasks,
+        books: Bookkeeper,
+        cap: Cap,
+        profile: Profile,
+        look: Callable[[], Profile],
+        give_up: Callable[[Profile], None] | None,
+    ) -> None:
+        self._tasks, self._books, self._cap, self._profile = tasks, books, cap, profile
+        self._look, self._give_up, self._run = look, give_up, books.run
+        self._live: Profile | None = None
         self._longest = ZERO
-        self._ready: deque[Part] = deque()
-        self._flying: dict[str, Part] = {}
+        self._ready = deque(tasks.tasks)
+        self._flying: dict[str, PlannedTask] = {}
         # Tasks that this process has seen queued. The others ended before the user asked to
         # resume, which is the user's consent to send them again.
         self._watched: set[str] = set()
-        self._last_answer = self._last_result = self._quiet_until = 0.0
+        self._last_answer = self._last_result = self._last_look = time.monotonic()
+        self._quiet_until = 0.0
 
-    def complete(self, parts: Parts) -> None:
-        """Return when `parts` has the counts of every circuit."""
-        self._parts, self._unsent = parts, iter(parts)
-        self._ready.clear()
-        self._flying.clear()
-        self._last_answer = self._last_result = time.monotonic()
-        wait = FIRST_WAIT
-        with progress("tasks", sum(group.tasks for group in parts.groups)) as self._advance:
-            while self._next() or self._flying:
-                last_result = self._last_result
+    def complete(self, longest: Decimal) -> Decimal:
+        """Return when every task has ended. Takes and returns the dearest simulator task so far."""
+        self._longest, wait = longest, FIRST_WAIT
+        with progress("tasks", len(self._ready)) as self._advance:
+            while self._ready or self._flying:
+                last_result, self._live = self._last_result, None
                 self._try(self._send_more)
                 self._try(self._collect)
                 if self._last_result > last_result:
@@ -287,17 +422,7 @@ class Dispatcher:
                 elif self._ready or self._flying:
                     self._wait(wait)
                     wait = min(1.5 * wait, LONGEST_WAIT)
-
-    def record_overhead(self) -> None:
-        if self.cap.payment.overhead:
-            overhead = whole_cents(self.cap.payment.overhead())
-            if overhead > self.run.amount("overhead"):
-                self.run.write(overhead=overhead)
-
-    def _next(self) -> Part | None:
-        if not self._ready and (part := next(self._unsent, None)):
-            self._ready.append(part)
-        return self._ready[0] if self._ready else None
+        return self._longest
 
     def _try(self, step: Callable[[], None]) -> None:
         try:
@@ -310,86 +435,144 @@ class Dispatcher:
                 log.warning("%s Trying again.", error)
 
     def _send_more(self) -> None:
-        while part := self._next():
-            entry = self.run.tasks.get(part.place, Entry())
-            seconds = task_seconds(part.group, self.profile)
-            planned = self.books.price.of_task(len(part.pieces) * part.group.shots, seconds)
-            cost = max(planned, self._longest)
-            if not entry.arn and not self._has_room(cost):
+        while self._ready:
+            task = self._ready[0]
+            known = self._run.task(task.place)
+            if not known.arn and self._give_up and not self._has_room(self._prices(task)[1]):
                 return
-            task = self._parts.task(part)
-            token = self.books.token(part.place, digest(task))
-            if entry.state != "REFUSED" and entry.token != token:
-                raise DeviceError(
-                    f"Run {self.run.id} sent other circuits as its task {part.place} than it asks "
-                    "for now, so those counts would be wrong here. Resume it with the inputs and "
-                    "the release that began it, or pay for a new run with --new-run."
-                )
-            if not entry.arn:
-                self.record_overhead()
-                self.books.send(part.place, task, token, self.cap, planned, cost)
-                self._watched.add(part.place)
-                self._last_answer = time.monotonic()
+            if known.arn or self._give_up:
+                payload = self._tasks.payload(task)
+                token = self._books.token(task.place, payload)
+                if known.state != "REFUSED" and known.token != token:
+                    raise DeviceError(
+                        f"Run {self._run.id} sent other circuits as its task {task.place} than it "
+                        "asks for now, so those counts would be wrong here. Resume it with the "
+                        f"inputs and the release ({self._run.header.release}) that began it, or "
+                        f"pay for a new run with {option('resume', False)}."
+                    )
+                if not known.arn:
+                    self._send(task, payload, token)
             self._ready.popleft()
-            if entry.state in OPEN_STATES or self.run.results(part.place) is None:
-                self._flying[part.place] = part
+            if not (known := self._run.task(task.place)).arn:
+                continue
+            if known.state == "SENT" or (results := self._run.results(task.place)) is None:
+                self._flying[task.place] = task
             else:
-                self._finish(part)
+                self._finish(task, results)
+
+    def _send(self, task: PlannedTask, payload: TaskPayload, token: str) -> None:
+        known = self._run.task(task.place)
+        if known.state != "SENDING" and self._is_outdated(task):
+            return
+        record_overhead(self._run, self._cap)
+        planned, cost = self._prices(task)
+        self._cap.allow(self._run, max(cost - known.cost, ZERO))
+        sending = TaskState(
+            state="SENDING",
+            token=token,
+            shots=payload.shots * len(payload.sources),
+            cost=max(cost, known.cost),
+            planned=planned,
+        )
+        if parts := self._tasks.parts(task):
+            sending = sending.model_copy(update={"parts": parts})
+        if known.first_missed:  # A new request starts the wait for proof anew.
+            sending = sending.model_copy(update={"first_missed": None})
+        try:
+            self._books.send(task.place, payload, sending)
+        except RejectedError:
+            self._live = None
+            if self._run.task(task.place).state == "REFUSED" and self._is_outdated(task):
+                return
+            raise
+        self._watched.add(task.place)
+        self._last_answer = time.monotonic()
+
+    def _is_outdated(self, task: PlannedTask) -> bool:
+        """Give up sending if the device has changed so that it would refuse `task`."""
+        live = self._live_profile()
+        if live.document == self._profile.document or self._tasks.suits(task, live):
+            return False
+        if self._give_up and not self._run.places("SENDING"):
+            self._give_up(live)
+            self._give_up = None
+        return self._give_up is None
+
+    def _live_profile(self) -> Profile:
+        """The device is looked at again before each burst of tasks, and during a long one."""
+        if self._live is None or time.monotonic() - self._last_look > LONGEST_WAIT:
+            self._live, self._last_look = self._look(), time.monotonic()
+        return self._live
+
+    def _prices(self, task: PlannedTask) -> tuple[Decimal, Decimal]:
+        """The task's price in the estimate, and what it counts as until it has ended."""
+        seconds = task_seconds(task.group, self._profile)
+        planned = self._run.state.price.of_task(len(task.pieces) * task.group.shots, seconds)
+        return planned, max(planned, self._longest)
 
     def _has_room(self, cost: Decimal) -> bool:
         if not self._flying:
             return True
-        if len(self._flying) >= MAX_IN_FLIGHT[self.profile.kind]:
+        if len(self._flying) >= MAX_IN_FLIGHT[self._profile.kind]:
             return False
-        if not self.books.price.per_minute:
+        if not self._run.state.price.per_minute:
             return True
         at_risk = SIMULATOR_MARGIN * cost * (len(self._flying) + 1)
-        return self._longest > 0 and at_risk <= self.cap.room(self.run)
+        return self._longest > 0 and self._cap.claim_more(self._run, at_risk)
 
     def _collect(self) -> None:
         for place in list(self._flying):
-            if self.books.collect(place):
-                self._finish(self._flying.pop(place))
-            else:
+            if self._books.collect(place):
+                self._finish(self._flying.pop(place), self._run.results(place) or [])
+            elif not self._run.tasks[place].cancelling:
                 self._watched.add(place)
             self._last_answer = time.monotonic()
 
-    def _finish(self, part: Part) -> None:
-        entry = self.run.tasks[part.place]
+    def _finish(self, task: PlannedTask, results: list[list[Histogram] | None]) -> None:
+        ended = self._run.tasks[task.place]
         self._last_result = time.monotonic()
-        if self.books.price.per_minute:
-            self._longest = max(self._longest, entry.cost)
-        retries = self._parts.absorb(part, self.run.results(part.place) or [], entry.arn)
+        if self._run.state.price.per_minute:
+            self._longest = max(self._longest, ended.cost)
+        retries = self._tasks.absorb(task, results, ended.arn)
         self._advance(1 - len(retries))
-        watched = part.place in self._watched
-        self._watched.discard(part.place)
-        failures = part.failures + watched
-        if retries and retries[0].place not in self.run.tasks:
+        watched = task.place in self._watched
+        self._watched.discard(task.place)
+        failures = task.failures + watched
+        if retries and self._give_up and not self._run.task(retries[0].place).arn:
             missed = sum(len(retry.pieces) for retry in retries)
             story = (
-                f"The task {entry.arn} ended as {entry.state} with {missed} of its "
-                f"{len(part.pieces)} circuits not run ({entry.reason or 'AWS gave no reason'})."
+                f"The task {ended.arn} ended as {ended.state} with {missed} of its "
+                f"{len(task.pieces)} circuits {'lost' if ended.state == 'LOST' else 'not run'} "
+                f"({ended.reason or 'AWS gave no reason'})."
             )
-            final = entry.state == "CANCELLED" or not entry.retryable or failures == MAX_ATTEMPTS
+            final = ended.state == "CANCELLED" or not ended.retryable or failures == MAX_ATTEMPTS
             if watched and final:
                 raise DeviceError(f"{story} That was attempt {failures}; no other was made.")
             log.warning("%s Those will be sent again.", story)
+            self._live = None  # A change to the device may be why it failed.
         self._ready.extend(replace(retry, failures=failures) for retry in retries)
 
     def _wait(self, seconds: float) -> None:
         left = self._timeout - (time.monotonic() - self._last_result)
         if left <= 0 and self._flying:
-            oldest = self.run.tasks[next(iter(self._flying))]
+            oldest = self._run.tasks[next(iter(self._flying))]
             raise DeviceError(
                 f"No task has ended for {self._timeout:,g} seconds, the poll timeout. "
                 f"The oldest that is still waiting is {oldest.arn}."
             )
-        if self.cap.payment.overhead:  # Waiting costs money too.
-            self.record_overhead()
-            with self.cap.spending(self.run, ZERO):
-                pass
+        if self._cap.payment.overhead:  # Waiting costs money too.
+            record_overhead(self._run, self._cap)
+            self._cap.allow(self._run, ZERO)
         time.sleep(min(seconds, max(left, FIRST_WAIT)))
 
     @property
     def _timeout(self) -> float:
-        return self.cap.payment.poll_timeout
+        return self._cap.payment.poll_timeout
+
+
+def record_overhead(run: RunLog, cap: Cap) -> None:
+    if (
+        cap.payment.overhead
+        and (overhead := whole_cents(cap.payment.overhead())) > run.state.overhead
+    ):
+        run.update(RunState(overhead=overhead))

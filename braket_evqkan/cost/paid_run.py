@@ -1,7 +1,10 @@
-"""A run on a paid device: priced first, capped, written to the ledger, and resumed if need be."""
+"""A run on a paid device: chosen, priced, capped, written to the ledger, and resumed if need be.
+
+`earlier_run` and `start_run` decide whether work may be paid for, for runs and jobs alike.
+"""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from decimal import Decimal
@@ -13,11 +16,28 @@ from braket_evqkan import __version__
 from braket_evqkan.cost.batching import Packing, Workload
 from braket_evqkan.cost.cap import Cap, missing_cap
 from braket_evqkan.cost.delivery import close_on_delivery
-from braket_evqkan.cost.dispatch import Bookkeeper, Dispatcher, Parts
+from braket_evqkan.cost.dispatch import (
+    Bookkeeper,
+    Dispatcher,
+    RoundTasks,
+    open_tasks_report,
+    record_overhead,
+)
 from braket_evqkan.cost.estimate import device_price, packing_for, price_plan
-from braket_evqkan.cost.ledger import OPEN_STATES, BusyError, Ledger, RunLog, new_run_id, start_of
+from braket_evqkan.cost.ledger import (
+    OPEN_STATES,
+    BusyError,
+    DeviceSnapshot,
+    Ledger,
+    RunHeader,
+    RunLog,
+    RunState,
+    RunSummary,
+    new_run_id,
+    start_of,
+)
 from braket_evqkan.cost.money import ZERO, dollars
-from braket_evqkan.cost.payment import Payment, apply_terms, resolve_profile
+from braket_evqkan.cost.payment import Payment, apply_terms, require_reachable, resolve_profile
 from braket_evqkan.cost.prices import Price
 from braket_evqkan.devices.aws import (
     AwsExecutor,
@@ -27,11 +47,16 @@ from braket_evqkan.devices.aws import (
     open_session,
 )
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.sampler import Request
-from braket_evqkan.errors import EVQKANError, InputError
+from braket_evqkan.devices.sampler import Recalibrated, Request
+from braket_evqkan.devices.windows import Windows
+from braket_evqkan.errors import EVQKANError, InputError, option
 from braket_evqkan.measurement.counts import Counts
 
 log = logging.getLogger(__name__)
+
+
+class RepeatError(EVQKANError):
+    """The work would pay again for shots that an earlier run has, or may have, paid for."""
 
 
 class PaidRun:
@@ -41,183 +66,146 @@ class PaidRun:
     skips calls, sets it to what it was at that checkpoint.
     """
 
-    def __init__(self, plan: Workload, dispatcher: Dispatcher) -> None:
-        self.plan, self.profile = plan, plan.profile
-        self.estimate = dispatcher.cap.estimate
-        self.log = dispatcher.run
+    def __init__(self, plan: Workload, books: Bookkeeper, cap: Cap, live: LiveDevice) -> None:
+        self.plan, self.estimate, self.log = plan, cap.estimate, books.run
         self.run_id, self.record_path = self.log.id, self.log.record_path
         self.rounds_done = 0
-        self._dispatcher = dispatcher
+        self._books, self._cap, self._payment = books, cap, cap.payment
+        self._first = (plan.profile, _packing_of(self.log))
+        # By the round that each one cut short.
+        self._recalibrations = {
+            number: (self._profile_of(snapshot.capabilities), snapshot.packing or self._first[1])
+            for number, snapshot in self.log.recalibrations().items()
+        }
+        self._live = (live.document, self._profile_of(live.document))
+        self._dearest_task = ZERO
+
+    @property
+    def profile(self) -> Profile:
+        return self._device[0]
+
+    @property
+    def packing(self) -> Packing:
+        return self._device[1]
+
+    @property
+    def price(self) -> Price:
+        return self.log.state.price
 
     def sample(self, requests: Sequence[Request]) -> list[Counts]:
-        parts = Parts(requests, Packing(**self.log.header["packing"]), self.rounds_done)
-        parts.check(self.profile)
-        self._dispatcher.complete(parts)
+        tasks = RoundTasks(requests, self.packing, self.rounds_done)
+        tasks.check(self.profile)
+        give_up = None if self.rounds_done in self._recalibrations else self._recalibrate
+        dispatcher = Dispatcher(tasks, self._books, self._cap, self.profile, self._look, give_up)
+        self._dearest_task = dispatcher.complete(self._dearest_task)
         self.rounds_done += 1
-        return parts.counts()
+        if tasks.number in self._recalibrations:
+            raise Recalibrated(self.profile, tasks.counts())
+        return tasks.counts()
+
+    def afford(self, extra: Decimal, why: str = "") -> None:
+        """Stop the run unless its remaining rounds may cost `extra`. `why` starts the message."""
+        if not _has_all_its_shots(self.log):
+            self._cap.afford(self.log, self.rounds_done, extra, why)
 
     def receipt(self) -> dict[str, Any]:
         """The run's tasks and cost so far, as JSON."""
-        self._dispatcher.record_overhead()
-        price = self._dispatcher.books.price
+        record_overhead(self.log, self._cap)
         return {
             "run_id": self.run_id,
             "device_arn": self.profile.arn,
-            "region": self.log.header["region"],
-            "debias": self.log.header["debias"],
-            "reservation_arn": self._dispatcher.cap.payment.reservation_arn,
+            "region": self.log.header.region,
+            "debias": self.log.header.debias,
+            "reservation_arn": self._payment.reservation_arn,
             "task_arns": [task.arn for task in self.log.sent],
             "shots": sum(task.shots for task in self.log.sent),
             "cost": f"{self.log.spent:f}",
             "unconfirmed": f"{self.log.unconfirmed:f}",
             "estimate": f"{self.estimate.total:f}",
-            "price": {rate: f"{amount:f}" for rate, amount in asdict(price).items()},
+            "price": {rate: f"{amount:f}" for rate, amount in asdict(self.price).items()},
         }
+
+    @property
+    def _device(self) -> tuple[Profile, Packing]:
+        past = [number for number in self._recalibrations if number < self.rounds_done]
+        return self._recalibrations[max(past)] if past else self._first
+
+    def _profile_of(self, document: Mapping[str, Any]) -> Profile:
+        return live_profile(self.plan.profile, document, self._payment)
+
+    def _look(self) -> Profile:
+        """Count the rate that the device advertises now, and return the device as it is."""
+        live = describe_device(self._books.executor.session, str(self.plan.profile.arn))
+        if live.document != self._live[0]:
+            self._live = (live.document, self._profile_of(live.document))
+            if device_price(self.plan.profile, self._payment, live.advertised_price) != self.price:
+                price = live_price(self.plan.profile, self._payment, live)
+                self._cap.reprice(
+                    price_plan(self.plan, self._payment, price=price, packing=self._first[1])
+                )
+                self.log.update(RunState(price=price))
+        return self._live[1]
+
+    def _recalibrate(self, profile: Profile) -> None:
+        packing = packing_for(profile, self.price)
+        snapshot = DeviceSnapshot(capabilities=self._live[0], packing=packing)
+        self.log.store_recalibration(self.rounds_done, snapshot)
+        self._recalibrations[self.rounds_done] = (profile, packing)
+        log.warning(
+            "%s has changed, and no longer takes this run's circuits. What has run is kept, and "
+            "the rest is placed anew.",
+            profile.name,
+        )
 
 
 @contextmanager
 def open_paid_run(
-    device: str, payment: Payment, identity: str, make_plan: Callable[[Profile], Workload]
+    device: str,
+    payment: Payment,
+    identity: str,
+    make_plan: Callable[[Profile], Workload],
+    description: Mapping[str, Any] | None = None,
 ) -> Iterator[PaidRun]:
     """Start or resume the work `identity`, which must always ask for the same circuits.
 
-    The run is finished when this block, and any `delivering` block around it, ends without an
-    error. Until then the same work resumes it; afterwards the same work is a new run.
+    `description` is the work as JSON, which is stored with the run. The run is finished when this
+    block, and any `delivering` block around it, ends without an error. Until then the same work
+    resumes it; afterwards the same work is refused.
     """
     offline = resolve_profile(device, payment)
     if payment.max_cost is None:
         raise missing_cap(price_plan(make_plan(offline), payment))
-
+    require_reachable(payment.s3_folder)
+    work = RunHeader(
+        device=offline.name,
+        device_arn=offline.arn,
+        identity=identity,
+        description=dict(description or {}),
+        debias=payment.debias,
+    )
     with ExitStack() as closing:
-        paid = PaidRun(*begin(offline, payment, identity, make_plan, closing))
+        paid = _begin(offline, payment, work, make_plan, closing)
         run = paid.log
         yield paid
-        if run.facts["phase"] != "finished":
-            run.write(phase="delivering", needed=ZERO)
+        if run.state.phase != "finished":
+            run.update(RunState(phase="delivering", needed=ZERO))
         log.info("Run %s cost %s. Its files are in %s.", run.id, dollars(run.spent), run.folder)
         close_on_delivery(closing)
 
 
-# The entries of a run's header that say what it is a run of.
-Work = dict[str, Any]
-
-
-def run_to_continue(ledger: Ledger, payment: Payment, work: Work) -> RunLog | None:
-    if isinstance(payment.resume, str):
-        run = ledger.run(payment.resume)
-    elif payment.run_id:
-        if not ledger.has(payment.run_id):
-            return None
-        run = ledger.run(payment.run_id)
-    else:
-        unfinished = _unfinished(ledger, work)
-        if unfinished and not payment.resume:
-            log.warning("Paying anew, though run %s of this work is unfinished.", unfinished[0].id)
-            return None
-        return min(unfinished, key=lambda run: run.in_use, default=None)
-    if not work.items() <= run.header.items():
-        raise InputError(
-            f"Run {run.id} was begun with another model, other rows or other options, so its "
-            "shots do not fit this work. Repeat its command exactly, or leave out --resume."
-        )
-    return run
-
-
-def require_no_twin(ledger: Ledger, payment: Payment, work: Work) -> None:
-    """Refuse a new run if the same work has been begun since `run_to_continue` found none."""
-    if payment.run_id:
-        twins = [payment.run_id] if ledger.has(payment.run_id) else []
-    else:
-        twins = [run.id for run in _unfinished(ledger, work)] if payment.resume else []
-    if twins:
-        raise BusyError(
-            f"Another process has just begun the same work as run {twins[0]}. To pay for an "
-            "independent run as well, pass --new-run (in Python, resume=False)."
-        )
-
-
-def warn_of_abandoned(ledger: Ledger) -> None:
-    """Someone who stops a run and changes an option may think that its tasks have gone too."""
-    for run in ledger.runs():
-        if "job" not in run.header and run.places(*OPEN_STATES) and run.status == "unfinished":
-            log.warning(
-                "Run %s was left with tasks queued, which AWS bills. Resume it, or use "
-                "`evqkan runs cancel %s`.",
-                *(run.id, run.id),
-            )
-
-
-@contextmanager
-def holding(run: RunLog, payment: Payment) -> Iterator[None]:
-    """Lock the run. Then mark it finished, or tell whoever is stopped where it stands."""
-    was_finished = run.facts.get("phase") == "finished"
-    with run.lock():
-        if was_finished:
-            yield
-            return
-        if run.refresh().facts.get("phase") == "finished":
-            raise BusyError(f"Another process has just finished this work as run {run.id}.")
-        run.write(phase="running", needed=ZERO)
-        try:
-            yield
-        except KeyboardInterrupt as interruption:
-            said = str(interruption) or "Interrupted."
-            raise KeyboardInterrupt(f"{said}\n{_standing(run, payment)}") from None
-        except EVQKANError as error:
-            error.args = (f"{error}\n{_standing(run, payment)}",)
-            raise
-        except Exception:
-            log.warning("%s", _standing(run, payment))
-            raise
-        run.write(phase="finished")
-
-
-def _unfinished(ledger: Ledger, work: Work) -> list[RunLog]:
-    """A dead run that sent nothing is left out: it would only bring an old calibration."""
-    return [
-        run
-        for run in ledger.runs(work["identity"])
-        if work.items() <= run.header.items()
-        and ((status := run.status) == "running" or (status == "unfinished" and run.sent))
-    ]
-
-
-def _standing(run: RunLog, payment: Payment) -> str:
-    if not (sent := run.refresh().sent):
-        return f"Run {run.id} has created no task."
-    queued = [run.tasks[place] for place in run.places(*OPEN_STATES)]
-    lines = [
-        f"Run {run.id} is unfinished. Tasks ended: {len(sent) - len(queued)}. "
-        f"Counted against its cap: {dollars(run.spent)}."
-    ]
-    if queued:
-        cost = dollars(sum((task.cost for task in queued), ZERO))
-        lines.append(f"Tasks still queued on AWS, which will be billed: {len(queued)}, for {cost}.")
-    if payment.run_id:  # Whoever chose the id, such as a job, has its own way to go on.
-        return "\n".join(lines)
-    if queued:
-        lines.append(f"To cancel them: evqkan runs cancel {run.id}")
-    how = "run the same command again, or add" if payment.resume else "replace --new-run with"
-    lines.append(
-        f'To resume without paying twice, {how} --resume {run.id} (in Python, resume="{run.id}").'
-    )
-    return "\n".join(lines)
-
-
-def begin(
+def _begin(
     offline: Profile,
     payment: Payment,
-    identity: str,
+    work: RunHeader,
     make_plan: Callable[[Profile], Workload],
     closing: ExitStack,
-) -> tuple[Workload, Dispatcher]:
+) -> PaidRun:
     """Plan the run and admit it under the cap. `closing` holds it from then on."""
     ledger, arn = Ledger(payment.ledger), str(offline.arn)
-    work = {"identity": identity, "device_arn": arn, "debias": payment.debias}
     # What can be refused offline is: an unknown price, and too low a cap on a known device.
     device_price(offline, payment)
-    if earlier := run_to_continue(ledger, payment, work):
-        closing.enter_context(holding(earlier, payment))
+    if earlier := earlier_run(ledger, work, payment):
+        closing.enter_context(_holding(earlier, payment))
     elif offline.document:
         Cap(ledger, payment, price_plan(make_plan(offline), payment)).admit()
 
@@ -225,75 +213,307 @@ def begin(
     live = describe_device(session, arn)
     if not earlier:
         live.require_available()
-    document = earlier.capabilities if earlier else live.document
-    profile = apply_terms(Profile.from_capabilities(document, arn=arn, name=offline.name), payment)
-    plan, price = make_plan(profile), _live_price(offline, payment, live)
-    packing = Packing(**earlier.header["packing"]) if earlier else packing_for(profile, price)
+    document = earlier.device().capabilities if earlier else live.document
+    profile = live_profile(offline, document, payment)
+    plan, price = make_plan(profile), live_price(offline, payment, live)
+    packing = _packing_of(earlier) if earlier else packing_for(profile, price)
     cap = Cap(ledger, payment, price_plan(plan, payment, price=price, packing=packing))
 
     if earlier:
         run = earlier
     else:
-        where = {"device": offline.name, "account": account_of(session), "region": session.region}
-        header = work | where | {"packing": asdict(packing), "release": __version__}
-        with ledger.lock():
-            require_no_twin(ledger, payment, work)
-            cap.admit()
-            run = ledger.create(payment.run_id or new_run_id(), header, document)
-            closing.enter_context(holding(run, payment))
-    books = Bookkeeper(_executor(session, run, payment), run, price)
+        run_id, work = payment.run_id or new_run_id(), work.model_copy(update={"packing": packing})
+        with start_run(run_id, work, cap, session, DeviceSnapshot(capabilities=document)) as run:
+            closing.enter_context(_holding(run, payment))
+    books = bookkeeper(run, session, payment)
+    run.update(RunState(price=price))
     if earlier or payment.run_id:
         books.recover()
+    if _has_all_its_shots(run):
+        log.warning(
+            "These results are from the shots of run %s, of %s UTC. For new shots, pass %s.",
+            *(run.id, f"{start_of(run.id):%Y-%m-%d %H:%M}", option("resume", False)),
+        )
+        return PaidRun(plan, books, cap, live)
     with ledger.lock():
-        run.write(needed=cap.admit(run), max_cost=payment.max_cost, price=asdict(price))
+        cap.claim(run, cap.admit(run))
+        run.update(RunState(max_cost=payment.max_cost))
     if earlier:
         log.info(
-            "Resuming run %s of %s UTC, which has spent %s. --new-run starts an independent one.",
+            "Resuming run %s of %s UTC, which has spent %s. %s starts an independent one.",
             *(run.id, f"{start_of(run.id):%Y-%m-%d %H:%M}", dollars(run.spent)),
+            option("resume", False),
         )
     else:
         log.info("Starting run %s. %s", run.id, cap.estimate.headline)
-        warn_of_abandoned(ledger)
-    return plan, Dispatcher(books, cap, profile)
+    if not payment.reservation_arn and (closed := Windows.of(live.document).closure_note()):
+        log.info("%s %s", offline.name, closed)
+    return PaidRun(plan, books, cap, live)
 
 
-def cancel_run(run: RunLog) -> None:
-    """Cancel the run's queued tasks. It keeps its counts, and can still be resumed."""
-    if "job" in run.header:
-        raise InputError(f"Run {run.id} is a job: use `evqkan job cancel {run.id}`.")
+def earlier_run(ledger: Ledger, work: RunHeader, payment: Payment) -> RunLog | None:
+    """Return the run or job that `work` continues, or None if it may be paid for anew.
+
+    Raises:
+        RepeatError: The same work has finished, or other work on the device was left unfinished.
+    """
+    if isinstance(payment.resume, str):
+        return _named_run(ledger, payment.resume, work)
+    if payment.run_id:
+        return _named_run(ledger, payment.run_id, work) if ledger.has(payment.run_id) else None
+    if not payment.resume:
+        return None
+    runs = [run for run in reversed(ledger.summaries()) if run.device_arn == work.device_arn]
+    same = [run for run in runs if (run.identity, run.debias) == (work.identity, work.debias)]
+    # A dead run that has sent nothing would bring nothing but an old calibration.
+    begun = [run for run in same if run.status == "running" or _is_stopped(run)]
+    if fitting := [run for run in begun if run.is_job == bool(work.kind)]:
+        return _named_run(ledger, min(fitting, key=lambda run: run.status == "running").run, work)
+    for run in same:
+        if run.status == "finished" or (run.status == "abandoned" and run.tasks and run.cost):
+            raise _already_paid(run, work)
+    stopped = [run for run in runs if _is_stopped(run) and run.tasks and work.device_arn]
+    if others := [run for run in begun if run.status == "running"] or stopped:
+        raise _left_unfinished(ledger.run(others[0].run), work)
+    return None
+
+
+@contextmanager
+def start_run(
+    run_id: str,
+    work: RunHeader,
+    cap: Cap,
+    session: AwsSession,
+    device: DeviceSnapshot | None = None,
+) -> Iterator[RunLog]:
+    """Admit `work` and enter it as a new run. Lock the run in this block, which is exclusive."""
+    ledger = cap.ledger
+    where = {"account": account_of(session), "region": session.region, "release": __version__}
+    with ledger.lock():
+        if twin := earlier_run(ledger, work, cap.payment):
+            raise BusyError(
+                f"Another process has just begun the same work as run {twin.id}. To pay for an "
+                f"independent run as well, pass {option('resume', False)}."
+            )
+        cap.admit()
+        _warn_of_others(ledger)
+        yield ledger.create(run_id, work.model_copy(update=where), device)
+
+
+def _is_stopped(run: RunSummary) -> bool:
+    return run.status == "unfinished" and bool(run.tasks or run.is_job or run.damage)
+
+
+def _has_all_its_shots(run: RunLog) -> bool:
+    return run.state.phase in ("delivering", "finished")
+
+
+def _named_run(ledger: Ledger, run_id: str, work: RunHeader) -> RunLog:
+    run = ledger.run(run_id)
+    if run.damage:
+        raise InputError(run.damage)
+    header = run.header
+    fields = ("identity", "device_arn", "debias", "kind")
+    if any(getattr(header, name) != getattr(work, name) for name in fields):
+        if header.job:
+            way_on = f"`evqkan job status {run.id}` says how to go on with that job"
+        elif header.version < work.version and run.state.phase == "finished":
+            way_on = f"`evqkan runs analyse {run.id}` gives its predictions again"
+        else:
+            way_on = "Repeat its own command"
+        raise InputError(
+            f"Run {run.id} was begun with {_difference(header, work)}, so its shots do not fit "
+            f"this work. {way_on}, or leave out {option('resume')}."
+        )
+    return run
+
+
+def _difference(begun: RunHeader, work: RunHeader) -> str:
+    """What an earlier run was begun with, as far as that differs from `work`."""
+    if begun.version < work.version:
+        return f"release {begun.release} of braket-evqkan, which built other circuits"
+    if bool(begun.kind) != bool(work.kind):
+        return "a Hybrid Job" if begun.kind else "no Hybrid Job"
+    before, now = _flat(begun.description), _flat(work.description)
+    changed = [name for name in before | now if before.get(name) != now.get(name)]
+    detail = f" (they differ in {', '.join(changed[:5])})" if changed and before and now else ""
+    return f"another model, other rows or other options{detail}"
+
+
+def _flat(description: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, value in description.items():
+        flat |= _flat(value) if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _already_paid(run: RunSummary, work: RunHeader) -> RepeatError:
+    finished = run.status == "finished"
+    way = f"pass {option('resume', run.run)}"
+    if run.is_job:
+        command = f"run `evqkan job {'result' if finished else 'resume'} {run.run}`"
+        way = f"{command}, or {way}" if work.kind else command
+    elif work.kind:
+        way = f"repeat its own command with {option('resume', run.run)}"
+    return RepeatError(
+        f"{'Job' if run.is_job else 'Run'} {run.run} has already paid {dollars(run.cost)} for this "
+        f"work{'' if finished else ', and was then abandoned'}. Nothing was sent.\n"
+        f"To {'get its results again for free' if finished else 'finish it after all'}, {way}.\n"
+        f"To pay for new shots, pass {option('resume', False)}."
+    )
+
+
+def _left_unfinished(run: RunLog, work: RunHeader) -> RepeatError:
+    header = run.header
+    if header.job:
+        resume = f"To resume it: evqkan job resume {run.id}"
+    else:
+        release = f" under release {header.release}" if header.version < work.version else ""
+        resume = f"To resume it, repeat its own command{release}, with {option('resume', run.id)}."
+    lines = [
+        f"Run {run.id} on {header.device} is unfinished, and has cost {dollars(run.spent)}. It was "
+        f"begun with {_difference(header, work)}, so this work would pay anew. Nothing was sent.",
+        *open_tasks_report(run),
+        run.damage,
+        resume,
+        f"To give it up and cancel its tasks: evqkan runs abandon {run.id}",
+        f"To leave it as it is and pay for this work too, pass {option('resume', False)}.",
+    ]
+    return RepeatError("\n".join(filter(None, lines)))
+
+
+def _warn_of_others(ledger: Ledger) -> None:
+    """Someone who stops a run and starts another may think that its tasks have gone too."""
+    for run in ledger.summaries():
+        if run.damage:
+            log.warning("%s", run.damage)
+        if run.queued and not run.is_job and run.status in ("unfinished", "abandoned"):
+            log.warning(
+                "Run %s was left with tasks queued, which AWS bills. Resume it, or use "
+                "`evqkan runs cancel %s`.",
+                *(run.run, run.run),
+            )
+
+
+@contextmanager
+def _holding(run: RunLog, payment: Payment) -> Iterator[None]:
+    """Lock the run. Then mark it finished, or tell whoever is stopped where it stands."""
+    was_finished = run.state.phase == "finished"
+    with run.lock():
+        if was_finished:
+            yield
+            return
+        if (phase := run.refresh().state.phase) == "finished":
+            raise BusyError(f"Another process has just finished this work as run {run.id}.")
+        run.update(RunState(phase=phase if phase == "delivering" else "running", needed=ZERO))
+        with _reporting(lambda: _standing(run, payment)):
+            yield
+        run.update(RunState(phase="finished"))
+
+
+@contextmanager
+def _reporting(report: Callable[[], str]) -> Iterator[None]:
+    """Add `report()` to whatever stops this block."""
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        raise KeyboardInterrupt(f"{str(interruption) or 'Interrupted.'}\n{report()}") from None
+    except EVQKANError as error:
+        error.args = (f"{error}\n{report()}",)
+        raise
+    except Exception:
+        log.warning("%s", report())
+        raise
+
+
+def _standing(run: RunLog, payment: Payment) -> str:
+    if not (sent := run.refresh().sent):
+        return f"Run {run.id} has created no task."
+    queued = run.places(*OPEN_STATES)
+    lines = [
+        f"Run {run.id} is unfinished. Tasks ended: {len(sent) - len(queued)}. "
+        f"Counted against its cap: {dollars(run.spent)}.",
+        *open_tasks_report(run),
+    ]
+    if payment.run_id:  # Whoever chose the id, such as a job, has its own way to go on.
+        return "\n".join(lines)
+    if queued:
+        lines.append(f"To cancel them: evqkan runs cancel {run.id}")
+    how = "run the same command again, or add"
+    if not payment.resume:
+        how = f"replace {option('resume', False)} with"
+    lines.append(f"To resume without paying twice, {how} {option('resume', run.id)}.")
+    return "\n".join(lines)
+
+
+def cancel_run(run: RunLog, abandon: bool = False) -> None:
+    """Cancel the run's queued tasks. It keeps its counts, and can still be resumed.
+
+    With `abandon`, it no longer stands in the way of other work, even if AWS cannot be reached.
+    """
     if run.in_use:
         raise BusyError(
             f"Run {run.id} is in use by a process that would send more tasks. Stop that one first."
         )
-    with run.lock():
-        price = {rate: Decimal(usd) for rate, usd in run.refresh().facts.get("price", {}).items()}
-        Bookkeeper(_executor(session_of(run), run, Payment()), run, Price(**price)).cancel()
+    with run.lock(), cancelling(run):
+        if abandon:
+            mark_abandoned(run)
+        bookkeeper(run, session_of(run)).cancel()
 
 
-def _executor(session: AwsSession, run: RunLog, payment: Payment) -> AwsExecutor:
-    return AwsExecutor(
+def mark_abandoned(run: RunLog) -> None:
+    if run.refresh().state.phase == "finished":
+        raise InputError(f"Run {run.id} has finished, so there is nothing to abandon.")
+    run.update(RunState(phase="abandoned", needed=ZERO))
+
+
+@contextmanager
+def cancelling(run: RunLog) -> Iterator[None]:
+    """If this block is stopped, say what is still queued and how to go on."""
+
+    def report() -> str:
+        if not (lines := open_tasks_report(run.refresh())):
+            return "The ledger shows none of its tasks as queued."
+        command = f"evqkan {'job' if run.header.job else 'runs'} cancel {run.id}"
+        return "\n".join([*lines, f"To go on cancelling: {command}"])
+
+    with _reporting(report):
+        yield
+
+
+def bookkeeper(run: RunLog, session: AwsSession, payment: Payment | None = None) -> Bookkeeper:
+    """`payment` is needed only to send tasks."""
+    terms = payment or Payment()
+    executor = AwsExecutor(
         session,
-        run.header["device_arn"],
+        str(run.header.device_arn),
         run.id,
-        start_of(run.id),
-        tags=payment.tags,
-        debias=payment.debias,
-        reservation_arn=payment.reservation_arn,
-        s3_folder=payment.s3_folder,
+        tags=terms.tags,
+        debias=terms.debias,
+        reservation_arn=terms.reservation_arn,
+        s3_folder=terms.s3_folder,
     )
+    return Bookkeeper(executor, run.refresh())
 
 
 def session_of(run: RunLog) -> AwsSession:
-    session = open_session(run.header["device_arn"], run.header["region"])
-    if (account := account_of(session)) != run.header["account"]:
+    session = open_session(run.header.device_arn, run.header.region)
+    if (account := account_of(session)) != run.header.account:
         raise InputError(
-            f"Run {run.id} has its tasks in the AWS account {run.header['account']}, and your "
-            f"credentials are for {account}. Switch to that account, or pass --new-run."
+            f"Run {run.id} has its tasks in the AWS account {run.header.account}, and your "
+            f"credentials are for {account}. Switch to that account, or pass "
+            f"{option('resume', False)}."
         )
     return session
 
 
-def _live_price(offline: Profile, payment: Payment, live: LiveDevice) -> Price:
+def live_profile(offline: Profile, document: Mapping[str, Any], payment: Payment) -> Profile:
+    """The device as its own capability `document` describes it, under these terms."""
+    profile = Profile.from_capabilities(document, arn=offline.arn, name=offline.name)
+    return apply_terms(profile, payment)
+
+
+def live_price(offline: Profile, payment: Payment, live: LiveDevice) -> Price:
     price = device_price(offline, payment, live.advertised_price)
     rate = price.per_shot or price.per_minute
     if price != device_price(offline, payment):
@@ -304,3 +524,9 @@ def _live_price(offline: Profile, payment: Payment, live: LiveDevice) -> Price:
             *(live.arn, live.advertised_price, rate),
         )
     return price
+
+
+def _packing_of(run: RunLog) -> Packing:
+    if run.header.packing is None:
+        raise InputError(f"{run.folder}/run.json is damaged (it has no packing). Restore it.")
+    return run.header.packing

@@ -1,4 +1,4 @@
-"""Everything that a user decides about paying for a run."""
+"""The terms on which a user pays for a run, and how they change what a device accepts."""
 
 import json
 import re
@@ -11,10 +11,12 @@ from typing import Any
 from braket_evqkan.cost.money import parse_amount
 from braket_evqkan.cost.prices import parse_prices
 from braket_evqkan.devices.profile import Profile, find_profile
-from braket_evqkan.errors import InputError
+from braket_evqkan.errors import InputError, option
 from braket_evqkan.files import PathLike
 
 MAX_TAGS = 50
+RESERVED_DEBIAS_SHOTS = 500
+BRAKET_BUCKETS = "s3://amazon-braket-"
 _TAG_KEY = r"(?!aws:)[\w .:/=+@-]{1,128}"
 _TAG_VALUE = r"[\w .:/=+@-]{0,256}"
 _RESERVATION = r"arn:aws[a-z-]*:braket:[a-z0-9-]*:\d{12}:reservation/\S+"
@@ -23,25 +25,7 @@ _S3_FOLDER = r"s3://[a-z0-9][a-z0-9.-]{2,62}(/[\w.=+/-]{0,800})?"
 
 @dataclass(frozen=True)
 class Payment:
-    """The terms of a paid run. Amounts are US dollars, given as numbers or text.
-
-    Attributes:
-        max_cost: The most that this run may cost, counting what it spent before a resume.
-        budget: The most that all runs in the ledger may cost together.
-        prices: Rates that replace the list prices, such as `{"per_shot": 0.05}`.
-        tags: AWS tags for every task.
-        debias: Use IonQ's debiasing, which raises the least number of shots a circuit.
-        reservation_arn: Run inside this reservation, whose hourly fee lies outside the cap.
-        resume: True continues an unfinished run of the same work if there is one, False always
-            starts an independent run, and a run's id continues that run.
-        poll_timeout: Seconds to wait for the next result before leaving the tasks in the queue.
-        s3_folder: Where Braket stores results, in place of its default bucket.
-        ledger: The ledger's folder, in place of `$EVQKAN_HOME`.
-        run_id: Start or continue the run with this id, from `cost.ledger.new_run_id`. Its tasks
-            are found again on AWS even if the ledger has been lost, as a Hybrid Job's can be.
-        overhead: Returns what the run has cost so far apart from its tasks, such as a job's
-            instance time. It counts against the cap.
-    """
+    """The paying keywords of `model.run`, whose docstring describes them, checked."""
 
     max_cost: Any = None
     budget: Any = None
@@ -98,7 +82,21 @@ def _matches(pattern: str, value: object) -> bool:
     return isinstance(value, str) and re.fullmatch(pattern, value) is not None
 
 
-RESERVED_DEBIAS_SHOTS = 500
+def require_reachable(s3_folder: str | None, any_bucket: bool = False) -> None:
+    """Refuse a folder that Braket could not write to. A role of the user's may reach any bucket."""
+    if s3_folder is None:
+        return
+    if not (any_bucket or s3_folder.startswith(BRAKET_BUCKETS)):
+        raise InputError(
+            f"Braket's role reaches only buckets whose names start with amazon-braket-, so it "
+            f"could not store results in {s3_folder}. Name such a bucket, or leave out "
+            f"{option('s3_folder')}."
+        )
+    if "./" in f"{s3_folder}/":
+        raise InputError(
+            f"Braket takes no folder that has ./ or ../ in it, as {s3_folder}/ does. "
+            f"Give {option('s3_folder')} a plain path."
+        )
 
 
 def resolve_profile(device: str, payment: Payment) -> Profile:

@@ -1,19 +1,24 @@
-"""The executor for Amazon Braket.
+"""Every call to Amazon Braket for a task: paced, patient when throttled, and with plain errors.
 
 It works on the SDK's session, below `AwsDevice.run`, which takes no client token, and
 `run_batch`, which submits a task again whenever it has no result.
 """
 
 import json
+import logging
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
+from email.utils import parsedate_to_datetime
 from functools import cached_property
+from math import inf
 from typing import Any
 
 import boto3
@@ -28,16 +33,45 @@ from braket.device_schema.simulators import GateModelSimulatorDeviceParameters
 from braket.error_mitigation import Debias
 from braket.ir.openqasm import Program, ProgramSet
 
+from braket_evqkan.arrays import Array
 from braket_evqkan.devices.executor import (
     DeviceError,
-    Measured,
-    Outcome,
+    FoundTask,
+    Histogram,
     RejectedError,
-    Task,
+    RequestError,
+    TaskOutcome,
+    TaskPayload,
+    TaskSearch,
     UnavailableError,
+    split_readings,
 )
+from braket_evqkan.errors import option
 
-_PASSING = {"ThrottlingException", "ServiceQuotaExceededException", "SlowDown"}
+log = logging.getLogger(__name__)
+
+# Requests a second, and in one burst, from AWS's page of Braket's quotas.
+RATES = {
+    "CreateQuantumTask": (20, 40),
+    "GetQuantumTask": (100, 500),
+    "CancelQuantumTask": (2, 20),
+    "SearchQuantumTasks": (5, 50),
+    "GetDevice": (5, 50),
+    "CreateJob": (1, 5),
+    "GetJob": (5, 25),
+    "CancelJob": (2, 5),
+    "SearchJobs": (5, 50),
+}
+THROTTLED_TRIES = 120  # About a quarter of an hour.
+SIMULATOR_REGIONS = ("us-east-1", "us-west-1", "us-west-2", "eu-west-2")
+# A new task can take a moment to be known everywhere in AWS, so it is lost only once it has been
+# unknown for the first of these times, and is older than the second.
+UNKNOWN_SECONDS, NEW_TASK_SECONDS = 4, 20
+QUOTA = "ServiceQuotaExceededException"
+
+_THROTTLED = {"ThrottlingException", "Throttling", "TooManyRequestsException", "SlowDown"}
+_CLOCK_ERROR = timedelta(days=1)
+_PARALLEL_DOWNLOADS = 8
 _SIGN_IN = (
     "Run `aws configure` or `aws sso login`, or set AWS_PROFILE. "
     "The devices 'local' and 'emulator:…' need no account."
@@ -58,7 +92,6 @@ _FIXES = {
     "DeviceOfflineException": "The device is offline: try again later, or choose another.",
     "DeviceRetiredException": "The device is retired: choose another from `evqkan devices`.",
     "ResourceNotFoundException": "Check the ARN and its region: a QPU exists in one region only.",
-    "NoSuchKey": "The result has been removed from S3: restore it, or pay again with --new-run.",
     **dict.fromkeys(_BAD_CREDENTIALS, f"Your credentials are wrong or have expired. {_SIGN_IN}"),
 }
 _SPENDING_LIMIT = (
@@ -68,19 +101,23 @@ _SPENDING_LIMIT = (
 
 
 @contextmanager
-def plain_errors(action: str) -> Iterator[None]:
-    """Turn boto3's errors into a `DeviceError` that says what `action` failed, and the fix."""
+def plain_errors(action: str, denied: str = "") -> Iterator[None]:
+    """Turn boto3's errors into a `RequestError` that says what `action` failed, and the fix.
+
+    `denied` is the fix for a lack of permission, where there is a particular one.
+    """
     try:
         yield
     except exceptions.ClientError as error:
-        raise _explain(action, error) from error
+        raise _explain(action, error, denied) from error
     except (
         exceptions.ConnectionError,
         exceptions.HTTPClientError,
         exceptions.IncompleteReadError,
     ) as error:
         raise UnavailableError(
-            f"Could not reach AWS to {action}: {error}. Check the network and the region."
+            f"Could not reach AWS to {action}: {error}. Check the network and the region.",
+            in_doubt=True,
         ) from error
     except (
         exceptions.NoCredentialsError,
@@ -94,20 +131,109 @@ def plain_errors(action: str) -> Iterator[None]:
         raise DeviceError(f"Could not {action}: {error}") from error
 
 
-def _explain(action: str, error: exceptions.ClientError) -> DeviceError:
+def _explain(action: str, error: exceptions.ClientError, denied: str) -> RequestError:
     code = error.response.get("Error", {}).get("Code", "")
     words = error.response.get("Error", {}).get("Message", "").rstrip(".")
     if failures := error.response.get("programSetValidationFailures"):
         words += f": {failures[0]}"
     reply = error.response.get("ResponseMetadata", {})
+    in_doubt = reply.get("InDoubt", False)
     if "spending limit" in words.lower():
         fix = _SPENDING_LIMIT
-    elif code in _PASSING or reply.get("HTTPStatusCode", 0) >= 500:
-        return UnavailableError(f"AWS could not {action} for now ({code}: {words}).")
+    elif code in (*_THROTTLED, QUOTA) or reply.get("HTTPStatusCode", 0) >= 500:
+        message = f"AWS could not {action} for now ({code}: {words})."
+        return UnavailableError(message, code, in_doubt)
     else:
-        fix = _FIXES.get(code, "")
+        fix = denied if denied and code.startswith("AccessDenied") else _FIXES.get(code, "")
     message = f"AWS refused to {action} ({code}: {words}). {fix}".rstrip()
-    return RejectedError(message, repeated=reply.get("RetryAttempts", 0) > 0)
+    return RejectedError(message, code, in_doubt)
+
+
+class _Pacer:
+    """Handlers of botocore's events, so that they cover every call, and each page of a search."""
+
+    def __init__(self) -> None:
+        self._allowance: dict[str, tuple[float, float]] = {}
+
+    def wait_for_turn(self, event_name: str, **_: object) -> None:
+        if (operation := event_name.rpartition(".")[2]) not in RATES:
+            return
+        rate, burst = RATES[operation]
+        left, then = self._allowance.get(operation, (burst, -inf))
+        left = min(left + rate * (time.monotonic() - then), burst)
+        if left < 1:
+            time.sleep((1 - left) / rate)
+        self._allowance[operation] = (max(left - 1, 0), time.monotonic())
+
+    @staticmethod
+    def seconds_to_retry(
+        response: Any, attempts: int, request_dict: dict[str, Any], **_: object
+    ) -> float | None:
+        """Wait out throttling, and note whether any try ended without a clear answer."""
+        context = request_dict["context"]
+        if response is None or response[0].status_code >= 500:
+            context["in_doubt"] = True
+        if response is None:
+            return None
+        reply = response[1]
+        reply.setdefault("ResponseMetadata", {})["InDoubt"] = context.get("in_doubt", False)
+        if reply.get("Error", {}).get("Code") not in _THROTTLED or attempts >= THROTTLED_TRIES:
+            return None
+        if attempts == 6:
+            log.warning("AWS is limiting the rate of this account's requests. Waiting for it.")
+        return min(2**attempts / 8, 10) * random.SystemRandom().uniform(0.5, 1)
+
+
+def open_session(device_arn: str | None, region: str | None = None) -> AwsSession:
+    """A session in `region`, else the device's own, else the user's.
+
+    A simulator has no region of its own, and a job that needs only its instance has no device.
+    """
+    region = region or (device_arn and device_arn.split(":")[3])
+    with plain_errors("start a session"):
+        if not region:
+            region = os.environ.get("AWS_REGION") or boto3.Session().region_name or "us-east-1"
+            offered = SIMULATOR_REGIONS if device_arn else AwsDevice.REGIONS
+            if region not in offered:
+                what = device_arn.rpartition("/")[2].upper() if device_arn else "Amazon Braket"
+                raise DeviceError(
+                    f"{what} is not offered in your AWS region, {region}. "
+                    f"Set AWS_REGION to one of {', '.join(offered)}."
+                )
+        session, pacer = boto3.Session(region_name=region), _Pacer()
+        session.events.register("before-send.braket", pacer.wait_for_turn)
+        session.events.register("needs-retry", pacer.seconds_to_retry)
+        # botocore repeats a request with the same client token, so its retries never pay twice.
+        return AwsSession(session, config=Config(retries={"mode": "standard"}))
+
+
+def account_of(session: AwsSession) -> str:
+    with plain_errors("identify your account"):
+        return session.account_id
+
+
+def default_bucket(session: AwsSession) -> str:
+    """The name of Braket's default bucket, which is created if need be."""
+    instead = f"Name a bucket of your own with {option('s3_folder', 's3://amazon-braket-NAME')}."
+    try:
+        with plain_errors("create Braket's default bucket", denied=instead):
+            return session.default_bucket()
+    except ValueError as error:
+        raise DeviceError(
+            f"Another account owns the name of your default bucket. {instead}"
+        ) from error
+
+
+def search(session: AwsSession, kind: str, filters: list[dict[str, Any]]) -> Iterator[Any]:
+    """Yield the pages of a search for "quantum_tasks" or "jobs"."""
+    paginator = session.braket_client.get_paginator(f"search_{kind}")
+    return iter(paginator.paginate(filters=filters, PaginationConfig={"PageSize": 100}))
+
+
+def time_of(reply: Mapping[str, Any]) -> datetime | None:
+    """When AWS sent `reply`, by its own clock."""
+    date = reply["ResponseMetadata"]["HTTPHeaders"].get("date")
+    return parsedate_to_datetime(date) if date else None
 
 
 @dataclass(frozen=True)
@@ -132,140 +258,43 @@ class LiveDevice:
             )
 
 
-def open_session(device_arn: str, region: str | None = None) -> AwsSession:
-    """A session in `region`, else the device's own, else (for a simulator) the user's."""
-    region = region or device_arn.split(":")[3]
-    with plain_errors("start a session"):
-        if not region:
-            region = os.environ.get("AWS_REGION") or boto3.Session().region_name or "us-east-1"
-            if region not in AwsDevice.REGIONS:
-                raise DeviceError(
-                    f"Amazon Braket is not offered in your AWS region, {region}. "
-                    f"Set AWS_REGION to one of {', '.join(AwsDevice.REGIONS)}."
-                )
-        # botocore repeats a request with the same client token, so its retries never pay twice.
-        config = Config(retries={"mode": "standard"})
-        return AwsSession(boto3.Session(region_name=region), config=config)
-
-
 def describe_device(session: AwsSession, arn: str) -> LiveDevice:
     with plain_errors(f"look up {arn} in the region {session.region}"):
         reply = session.get_device(arn)
     return LiveDevice(arn, reply["deviceStatus"], json.loads(reply["deviceCapabilities"]))
 
 
-def account_of(session: AwsSession) -> str:
-    with plain_errors("identify your account"):
-        return session.account_id
-
-
-_PARALLEL_DOWNLOADS = 8
-
-
-def read_outcome(s3: Any, task: dict[str, Any]) -> Outcome:
-    """Read the outcome of a task that has ended; `task` is GetQuantumTask's reply."""
-    state = task["status"]
-    folder = _Folder(s3, task["outputS3Bucket"], task["outputS3Directory"], state == "COMPLETED")
-    is_set = task.get("actionMetadata", {}).get("actionType", "").endswith("program_set")
-    document = folder.read("results.json") if folder.complete or is_set else {}
-    shots_run = task.get("numSuccessfulShots", 0)
-    if "programResults" in document:
-        if document.get("s3Location"):
-            bucket, directory = document["s3Location"]
-            folder = _Folder(s3, bucket, directory, folder.complete)
-        with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
-            programs = list(pool.map(folder.read_program, document["programResults"]))
-        entries = [entry for entry, _ in programs]
-        durations = [_milliseconds(program) for _, program in programs]
-        shots = task["shots"] // len(programs)
-    else:
-        entries, durations = [document], [_milliseconds(document)]
-        shots = shots_run or task["shots"]
-    failures = [entry["failureMetadata"] for entry in entries if "failureMetadata" in entry]
-    results = [_measured(entry, shots) for entry in entries] if document else []
-    if folder.complete and results.count(None) > len(failures):
-        # Sending it again would pay twice for a circuit that has run.
-        raise DeviceError(
-            f"The task {task['quantumTaskArn']} completed, but its result in "
-            f"s3://{folder.bucket}/{folder.directory} holds no measurements. Report this to AWS."
-        )
-    reasons = [task.get("failureReason"), *(failure["failureReason"] for failure in failures)]
-    return Outcome(
-        state=state,
-        results=results,
-        reason="; ".join(list(dict.fromkeys(filter(None, reasons)))[:3]),
-        retryable=all(failure["retryable"] for failure in failures),
-        milliseconds=sum(durations) or None,
-        shots_run=shots_run,
-    )
-
-
-@dataclass(frozen=True)
-class _Folder:
-    """A task's files in S3. Only a task that is not `complete` may lack some."""
-
-    s3: Any
-    bucket: str
-    directory: str
-    complete: bool
-
-    def read(self, part: str | dict[str, Any], within: str = "") -> dict[str, Any]:
-        """Return a part of the result, which is either given inline or is a file's path."""
-        if not isinstance(part, str):
-            return part
-        key = posixpath.join(self.directory, within, part)
-        try:
-            return json.load(self.s3.get_object(Bucket=self.bucket, Key=key)["Body"])
-        except self.s3.exceptions.NoSuchKey:
-            if self.complete:
-                raise
-            return {}
-
-    def read_program(self, part: str | dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the result of a program's one executable, and the program's own."""
-        program = self.read(part)
-        within = posixpath.dirname(part) if isinstance(part, str) else ""
-        return self.read((program.get("executableResults") or [{}])[0], within), program
-
-
-def _measured(entry: dict[str, Any], shots: int) -> Measured | None:
-    counts: dict[str, float]
-    if entry.get("measurements"):
-        characters = np.array(entry["measurements"], dtype=np.uint8) + ord("0")
-        keys, numbers = np.unique(characters.view(f"S{characters.shape[1]}"), return_counts=True)
-        counts = dict(zip(keys.astype(str).tolist(), numbers.tolist(), strict=True))
-    elif shares := entry.get("measurementProbabilities"):
-        # Fractions are kept: rounding would drop every outcome below half a shot.
-        expected = {key: round(float(share) * shots, 6) for key, share in shares.items()}
-        counts = {key: int(n) if n.is_integer() else n for key, n in expected.items()}
-    else:
-        return None
-    return {"qubits": entry.get("measuredQubits") or [], "counts": counts}
-
-
-def _milliseconds(result: dict[str, Any]) -> int:
-    simulator = result.get("additionalMetadata", {}).get("simulatorMetadata") or {}
-    return simulator.get("executionDuration", 0)
-
-
-_CLOCK_ERROR = timedelta(days=1)
+# Given a task's circuit by its number, the groups of its qubits that are counted apart.
+Grouping = Callable[[int], Sequence[Sequence[int]]]
 
 
 @dataclass
 class AwsExecutor:
-    """Runs the tasks of the run `run_id`, which began at `started` (in UTC), on one device."""
+    """Runs the tasks of the run `run_id` on one device."""
 
     session: AwsSession
     device_arn: str
     run_id: str
-    started: datetime
     tags: Mapping[str, str] = field(default_factory=dict)
     debias: bool = False
     reservation_arn: str | None = None
     s3_folder: str | None = None
 
-    def submit(self, task: Task, token: str) -> str:
-        bucket, prefix = self._destination
+    def __post_init__(self) -> None:
+        self._created: dict[str, float] = {}
+        self._first_missed: dict[str, float] = {}
+
+    @cached_property
+    def destination(self) -> tuple[str, str]:
+        """The bucket and folder for results."""
+        if uri := self.s3_folder or os.environ.get("AMZN_BRAKET_TASK_RESULTS_S3_URI"):
+            bucket, _, folder = uri.removeprefix("s3://").partition("/")
+            return bucket, folder.strip("/") or "tasks"
+        return default_bucket(self.session), "tasks"
+
+    def submit(self, task: TaskPayload, token: str) -> str:
+        """Create the task and return its ARN. The same token creates no second one."""
+        bucket, prefix = self.destination
         programs = [Program(source=source, inputs={}) for source in task.sources]
         request: dict[str, Any] = {
             "clientToken": token,
@@ -287,51 +316,67 @@ class AwsExecutor:
             association = {"arn": self.reservation_arn, "type": "RESERVATION_TIME_WINDOW_ARN"}
             request["associations"] = [association]
         with plain_errors(f"create a task on {self.device_arn}"):
-            return self.session.create_quantum_task(**request)
+            arn = self.session.create_quantum_task(**request)
+        self._created[arn] = time.monotonic()
+        return arn
 
-    def collect(self, arn: str) -> Outcome | None:
+    def collect(self, arn: str, grouping: Grouping) -> TaskOutcome | None:
+        """Return how the task ended, or None while it has not."""
         with plain_errors(f"read the task {arn}"):
-            task = self.session.get_quantum_task(arn)
+            if (task := self._describe(arn)) is None:
+                now = time.monotonic()
+                missed = now - self._first_missed.setdefault(arn, now)
+                if (
+                    missed < UNKNOWN_SECONDS
+                    or now - self._created.get(arn, -inf) < NEW_TASK_SECONDS
+                ):
+                    return None
+                return TaskOutcome("LOST", [], "AWS no longer knows the task")
+            self._first_missed.pop(arn, None)
             if task["status"] not in AwsQuantumTask.TERMINAL_STATES:
                 return None
-            return read_outcome(self.session.s3_client, task)
+            return _ResultReader(self.session.s3_client, task, grouping).outcome()
 
-    def cancel(self, arn: str) -> None:
+    def cancel(self, arn: str) -> bool:
+        """Ask for the task to be cancelled. Return False if it is too late for that."""
         errors = self.session.braket_client.exceptions
-        too_late = suppress(errors.ConflictException, errors.ValidationException)
+        too_late = suppress(
+            errors.ConflictException, errors.ValidationException, errors.ResourceNotFoundException
+        )
         with plain_errors(f"cancel the task {arn}"), too_late:
-            self.session.cancel_quantum_task(arn)
+            # AWS allows fifty looks for each cancellation, so none is spent on an ended task.
+            status = (self._describe(arn) or {}).get("status")
+            if status in AwsQuantumTask.TERMINAL_STATES:
+                return status == "CANCELLED"
+            if status != "CANCELLING":
+                self.session.cancel_quantum_task(arn)
+            return True
+        return False
 
-    def find(self) -> dict[str, tuple[str, int]]:
-        since = f"{self.started - _CLOCK_ERROR:%Y-%m-%dT%H:%M:%SZ}"
-        filters = [
-            {"name": "deviceArn", "operator": "EQUAL", "values": [self.device_arn]},
-            {"name": "createdAt", "operator": "GTE", "values": [since]},
-        ]
-        search = self.session.braket_client.get_paginator("search_quantum_tasks")
-        found = {}
+    def find(self, since: datetime | None) -> TaskSearch:
+        """Search for the run's tasks: among all of the device's, or those from about `since`."""
+        filters = [{"name": "deviceArn", "operator": "EQUAL", "values": [self.device_arn]}]
+        if since:
+            earliest = f"{since - _CLOCK_ERROR:%Y-%m-%dT%H:%M:%SZ}"
+            filters.append({"name": "createdAt", "operator": "GTE", "values": [earliest]})
+        found, began = [], None
         with plain_errors(f"search for the tasks of run {self.run_id}"):
-            for task in search.paginate(filters=filters).search("quantumTasks"):
-                _, ours, path = task["outputS3Directory"].rpartition(f"/{self.run_id}/")
-                if ours:
-                    found[path.split("/")[0]] = (task["quantumTaskArn"], task["shots"])
-        return found
+            for page in search(self.session, "quantum_tasks", filters):
+                began = began or time_of(page)
+                for task in page["quantumTasks"]:
+                    _, ours, path = task["outputS3Directory"].rpartition(f"/{self.run_id}/")
+                    if ours:
+                        token = path.split("/")[0]
+                        found.append(FoundTask(token, task["quantumTaskArn"], task["shots"]))
+        return TaskSearch(found, began)
 
-    @cached_property
-    def _destination(self) -> tuple[str, str]:
-        """The bucket and folder for results. The default bucket is created if need be."""
-        if uri := self.s3_folder or os.environ.get("AMZN_BRAKET_TASK_RESULTS_S3_URI"):
-            bucket, _, folder = uri.removeprefix("s3://").partition("/")
-            return bucket, folder.strip("/") or "tasks"
-        try:
-            with plain_errors("create Braket's default bucket"):
-                return self.session.default_bucket(), "tasks"
-        except ValueError as error:
-            raise RejectedError(
-                "Another account owns the name of your default bucket. Pass --s3-folder."
-            ) from error
+    def _describe(self, arn: str) -> dict[str, Any] | None:
+        client = self.session.braket_client
+        with suppress(client.exceptions.ResourceNotFoundException):
+            return client.get_quantum_task(quantumTaskArn=arn)
+        return None
 
-    def _parameters(self, task: Task) -> str:
+    def _parameters(self, task: TaskPayload) -> str:
         """The device parameters that the SDK sends with a circuit."""
         is_rigetti = "/rigetti/" in self.device_arn
         paradigm = GateModelParameters(
@@ -348,3 +393,117 @@ class AwsExecutor:
         else:
             parameters = GateModelSimulatorDeviceParameters(paradigmParameters=paradigm)
         return parameters.json(exclude_none=True)
+
+
+class _UnusableResult(Exception):
+    """A circuit's result is there, but does not hold the shots that it should."""
+
+
+class _ResultReader:
+    """Reads from S3 the result of a task that has ended; `task` is GetQuantumTask's reply."""
+
+    def __init__(self, s3: Any, task: dict[str, Any], grouping: Grouping) -> None:
+        self._s3, self._task, self._grouping = s3, task, grouping
+        self._bucket, self._directory = task["outputS3Bucket"], task["outputS3Directory"]
+        self._missing: list[str] = []
+        self._unusable: list[str] = []
+        self._failures: list[dict[str, Any]] = []
+        self._milliseconds: list[int] = []
+
+    def outcome(self) -> TaskOutcome:
+        task, state = self._task, self._task["status"]
+        is_set = task.get("actionMetadata", {}).get("actionType", "").endswith("program_set")
+        document = self._read("results.json") if state == "COMPLETED" or is_set else {}
+        shots_run = task.get("numSuccessfulShots", 0)
+        if programs := document.get("programResults"):
+            if document.get("s3Location"):
+                self._bucket, self._directory = document["s3Location"]
+            with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+                entries = pool.map(self._read_program, programs)
+                shots = task["shots"] // len(programs)
+                results = [self._histograms(n, entry, shots) for n, entry in enumerate(entries)]
+        else:
+            self._note_time(document)
+            results = (
+                [self._histograms(0, document, shots_run or task["shots"])] if document else []
+            )
+        reasons = [task.get("failureReason"), *(each["failureReason"] for each in self._failures)]
+        if state == "COMPLETED" and (not results or results.count(None) > len(self._failures)):
+            state, reasons = "LOST", [*self._unusable, *sorted(self._missing), *reasons]
+        return TaskOutcome(
+            state=state,
+            results=results if any(results) else [],
+            reason="; ".join(list(dict.fromkeys(filter(None, reasons)))[:3]),
+            # What AWS wrote wrongly once, it would probably write wrongly again.
+            retryable=not self._unusable and all(each["retryable"] for each in self._failures),
+            milliseconds=sum(self._milliseconds) or None,
+            shots_run=shots_run,
+        )
+
+    def _read(self, part: str | dict[str, Any], within: str = "") -> dict[str, Any]:
+        """Return a part of the result, which is either given inline or is a file's path."""
+        if not isinstance(part, str):
+            return part
+        key, errors = posixpath.join(self._directory, within, part), self._s3.exceptions
+        try:
+            content = self._s3.get_object(Bucket=self._bucket, Key=key)["Body"].read()
+        except (errors.NoSuchKey, errors.NoSuchBucket):
+            self._missing.append(f"s3://{self._bucket}/{key} is gone")
+            return {}
+        with suppress(ValueError):
+            if (document := json.loads(content)) and isinstance(document, dict):
+                return document
+        self._missing.append(f"s3://{self._bucket}/{key} is cut short or damaged")
+        return {}
+
+    def _read_program(self, part: str | dict[str, Any]) -> dict[str, Any]:
+        """Return the result of a program's one executable."""
+        program = self._read(part)
+        self._note_time(program)
+        within = posixpath.dirname(part) if isinstance(part, str) else ""
+        return self._read((program.get("executableResults") or [{}])[0], within)
+
+    def _note_time(self, result: dict[str, Any]) -> None:
+        simulator = result.get("additionalMetadata", {}).get("simulatorMetadata") or {}
+        self._milliseconds.append(simulator.get("executionDuration", 0))
+
+    def _histograms(self, number: int, entry: dict[str, Any], shots: int) -> list[Histogram] | None:
+        if "failureMetadata" in entry:
+            self._failures.append(entry["failureMetadata"])
+        elif entry:
+            qubits = entry.get("measuredQubits") or []
+            try:
+                return split_readings(qubits, *_readings(entry, shots), self._grouping(number))
+            except _UnusableResult as error:
+                if self._task["status"] == "COMPLETED":
+                    where = f"s3://{self._bucket}/{self._directory}"
+                    self._unusable.append(f"The result in {where} {error}")
+        return None
+
+
+def _readings(entry: dict[str, Any], shots: int) -> tuple[Array, Array]:
+    """Return the bits of a circuit's outcomes, and how many shots read each."""
+    rows, shares = entry.get("measurements"), entry.get("measurementProbabilities")
+    if not (rows or shares):
+        raise _UnusableResult("holds no measurements")
+    try:
+        lines = list(map(bytes, rows)) if rows else [key.encode() for key in shares]
+        counts = np.ones(len(rows), int) if rows else shots * np.array([*shares.values()], float)
+    except (TypeError, ValueError) as error:
+        raise _UnusableResult("holds something other than bits and their shares") from error
+    width = len(entry.get("measuredQubits") or [])
+    bits = np.frombuffer(b"".join(lines), np.uint8) - (0 if rows else ord("0"))
+    if not width or set(map(len, lines)) != {width} or bits.max() > 1:
+        raise _UnusableResult(f"does not hold one bit for each of its {width} qubits")
+    return bits.reshape(-1, width), counts if rows else _as_shots(counts, shots)
+
+
+def _as_shots(counts: Array, shots: int) -> Array:
+    """Check a histogram's shares, given multiplied by `shots`, and undo their rounding."""
+    whole = counts.round()
+    if not ((counts >= 0).all() and abs(counts.sum() - shots) <= 0.01 * shots):
+        raise _UnusableResult(f"has probabilities that sum to {counts.sum() / shots:.4g}, not 1")
+    if whole.sum() == shots and abs(counts - whole).max() < 0.05:
+        return whole.astype(int)
+    # Debiasing averages several variants. Rounding would drop every outcome below half a shot.
+    return counts

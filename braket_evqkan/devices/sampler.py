@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.errors import EVQKANError
 from braket_evqkan.measurement.counts import Counts
 
 if TYPE_CHECKING:
     from braket_evqkan.circuits.batch import CircuitBatch
+    from braket_evqkan.devices.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,15 @@ class Sampler(Protocol):
 
         On a paid device, a call is one round of the plan.
         """
+
+
+class Recalibrated(EVQKANError):
+    """The device no longer takes a round's circuits, so the rest must be placed on `profile`.
+
+    `counts` is what `sample` would have returned, with no shots for the circuits that did not run.
+    The call counts as a round, and a resume meets it again at the same place.
+    """
+
+    def __init__(self, profile: Profile, counts: list[Counts]) -> None:
+        super().__init__(f"{profile.name} has been recalibrated, and no longer takes the circuits.")
+        self.profile, self.counts = profile, counts

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from math import isfinite
 from numbers import Real
 from pathlib import Path
@@ -12,13 +13,11 @@ import numpy as np
 import pandas as pd
 from braket.jobs.metrics import log_metric
 
-from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.ledger import COUNTS, DEVICE, HEADER, JOURNAL, RECORD, Ledger
 from braket_evqkan.estimators.loading import Estimator
-from braket_evqkan.files import read_document
-from braket_evqkan.jobs import layout
-from braket_evqkan.jobs.frames import frame_to_json
-from braket_evqkan.jobs.results import write_summary
-from braket_evqkan.jobs.work import Work
+from braket_evqkan.jobs.job import CHECKPOINT, LEDGER, MODEL, RUN, SUMMARY, TUNING, SummaryFile
+from braket_evqkan.jobs.terms import CHANNEL, TERMS, TermsFile
+from braket_evqkan.jobs.work import StoredTable, Work
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.training.device.tuning import TuningFile
 
@@ -38,16 +37,16 @@ class JobContext:
         self.model, self.X, self.y = work.model, work.X, work.y
         self.results = Path(os.environ["AMZN_BRAKET_JOB_RESULTS_DIR"])
         checkpoints = Path(os.environ["AMZN_BRAKET_CHECKPOINT_DIR"])
-        self.checkpoint = checkpoints / layout.CHECKPOINT
-        self._ledger = Ledger(checkpoints / layout.LEDGER)
-        path = Path(os.environ["AMZN_BRAKET_INPUT_DIR"], layout.CHANNEL, layout.TERMS)
-        terms = read_document(path, "job terms", layout.TERMS_VERSION, max_bytes=1_000_000)
-        self.id: str = terms["job"]
+        self.checkpoint = checkpoints / CHECKPOINT
+        self._ledger = Ledger(checkpoints / LEDGER)
+        path = Path(os.environ["AMZN_BRAKET_INPUT_DIR"], CHANNEL, TERMS)
+        terms = TermsFile.read(path)
+        self.id = terms.job
         self._forget_half_a_header()
-        self.keywords = dict(work.options)
-        if terms["payment"]:
-            self.keywords |= terms["payment"] | {"ledger": self._ledger.home, "run_id": self.id}
-        self._predictions: dict[str, Any] | None = None
+        self.keywords = work.keywords
+        if terms.payment:
+            self.keywords |= dict(terms.payment) | {"ledger": self._ledger.home, "run_id": self.id}
+        self._predictions: StoredTable | None = None
         self._notes: list[str] = []
 
     def log_metrics(self, figures: Mapping[str, Any]) -> None:
@@ -59,7 +58,7 @@ class JobContext:
     def save_predictions(self, result: RunResult, X: pd.DataFrame) -> None:
         """Return the result of running `X`, which is `job.X` or some of its rows, to the user."""
         positions = self.X.index.get_indexer(X.index[result.rows])
-        self._predictions = frame_to_json(result.to_frame().set_axis(positions))
+        self._predictions = StoredTable.of(result.to_frame().set_axis(positions))
         self._notes += result.notes
         figures = {"rows": len(result.rows), "lost_rows": len(result.lost_rows)}
         if result.shots.any():
@@ -68,22 +67,26 @@ class JobContext:
 
     def save_model(self, model: Estimator) -> None:
         """Return `model` to the user."""
-        model.save(self.results / layout.MODEL)
+        model.save(self.results / MODEL)
         if tuning := getattr(model, "tuning_", None):
             self._notes += tuning.notes
-            TuningFile(**tuning.to_json()).write(self.results / layout.TUNING)
+            TuningFile(**tuning.to_json()).write(self.results / TUNING)
 
     def finish(self) -> None:
         """Called after the script. The summary is written last, as the sign of a whole result."""
         if self._ledger.has(self.id):
             run = self._ledger.run(self.id)
             self.log_metrics({"task_cost_usd": float(run.spent)})
-            shutil.copytree(run.folder, self.results / layout.RUN, dirs_exist_ok=True)
-        write_summary(self.results, self._predictions, self._notes)
+            (self.results / RUN).mkdir(exist_ok=True)
+            # By name, since the copies that AWS makes while it syncs this folder come and go.
+            names = [HEADER, DEVICE, JOURNAL, COUNTS, RECORD, MODEL, f"rejected-{MODEL}", TUNING]
+            for name in [*names, *(path.name for path in run.folder.glob("device-*.json"))]:
+                with suppress(FileNotFoundError):
+                    shutil.copyfile(run.folder / name, self.results / RUN / name)
+        SummaryFile(predictions=self._predictions, notes=self._notes).write(self.results / SUMMARY)
 
     def _forget_half_a_header(self) -> None:
         """AWS copies checkpoints one file at a time, so a stop can part a run from its device."""
-        if self._ledger.has(self.id):
-            folder = self._ledger.run(self.id).folder
-            if not (folder / "device.json").exists():
-                (folder / "run.json").unlink()
+        folder = self._ledger.home / "runs" / self.id
+        if not (folder / DEVICE).exists():
+            (folder / HEADER).unlink(missing_ok=True)

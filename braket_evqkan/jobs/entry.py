@@ -9,9 +9,8 @@ from pathlib import Path
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.delivery import delivering
 from braket_evqkan.errors import EVQKANError
-from braket_evqkan.jobs.archive import PACKAGE
 from braket_evqkan.jobs.context import JobContext
-from braket_evqkan.jobs.work import SCRIPT, WORK, Work
+from braket_evqkan.jobs.work import PACKAGE, SCRIPT, WORK, Work
 
 
 def main() -> None:

@@ -1,118 +1,172 @@
-"""A job on Amazon Braket: its attempts are sent one at a time, each at most once."""
+"""A job on Amazon Braket: its attempts are sent one at a time, each at most once.
 
-import json
+In its submitter's ledger a job is one run, which holds every attempt and mirrors every task. That
+run's overhead is the instance time, and all that a live attempt may still spend.
+"""
+
 import logging
+import shutil
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from decimal import ROUND_UP, Decimal
+from functools import cached_property
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any
 
-from braket_evqkan.cost.delivery import close_on_delivery
-from braket_evqkan.cost.ledger import Ledger, RunLog
-from braket_evqkan.devices.executor import DeviceError, RejectedError, UnavailableError
-from braket_evqkan.errors import InputError
-from braket_evqkan.jobs import layout
-from braket_evqkan.jobs.archive import unpack
-from braket_evqkan.jobs.job import Job, JobError
-from braket_evqkan.jobs.offer import Offer
-from braket_evqkan.jobs.results import JobResult, JobStatus
-from braket_evqkan.jobs.terms import Terms
-from braket_evqkan.jobs.tracking import Tracker
-from braket_evqkan.jobs.work import Work
+from braket_evqkan.cost.cap import Cap
+from braket_evqkan.cost.dispatch import Bookkeeper
+from braket_evqkan.cost.ledger import (
+    HEADER,
+    JOURNAL,
+    OPEN_STATES,
+    RECORD,
+    Journal,
+    Ledger,
+    Phase,
+    RunHeader,
+    RunLog,
+    RunState,
+    is_proved_absent,
+    new_run_id,
+)
+from braket_evqkan.cost.money import ZERO, dollars
+from braket_evqkan.cost.paid_run import (
+    bookkeeper,
+    cancelling,
+    earlier_run,
+    mark_abandoned,
+    session_of,
+    start_run,
+)
+from braket_evqkan.cost.prices import instance_cost
+from braket_evqkan.devices.aws import default_bucket, describe_device, open_session, time_of
+from braket_evqkan.devices.executor import (
+    DeviceError,
+    RejectedError,
+    RequestError,
+    UnavailableError,
+)
+from braket_evqkan.documents import Stored
+from braket_evqkan.errors import InputError, option
+from braket_evqkan.files import write_atomically
+from braket_evqkan.jobs.job import (
+    ENDED,
+    KEPT,
+    LEDGER,
+    OUTPUT,
+    RUN,
+    SUMMARY,
+    Job,
+    JobError,
+    JobStatus,
+    KeptFile,
+)
+from braket_evqkan.jobs.service import JobService
+from braket_evqkan.jobs.terms import MARGIN_MINUTES, JobAttempt, JobLocation, JobQuote, JobTerms
+from braket_evqkan.jobs.work import ARCHIVE, Work, pack, unpack, unpack_work
+from braket_evqkan.runs.plan import identity_of
 
 LOCK_SECONDS = 120
 CANCEL_SECONDS = 60
-FIXED_TERMS = ("debias", "s3_folder", "resume")
+
+_MICRODOLLAR = Decimal("0.000001")
+# A task only ever moves up this order, and then ends, whichever ledger has seen it do so.
+_PROGRESS = {"SENDING": 0, "REFUSED": 1, "SENT": 2}
 
 log = logging.getLogger(__name__)
 
 
+class _JobState(Stored):
+    """What a job adds to the lines of its run's journal."""
+
+    attempts: tuple[JobAttempt, ...] = ()
+
+
 class HybridJob(Job):
+    """Whatever changes the ledger happens under the run's lock."""
+
     def __init__(self, ledger: Ledger, run: RunLog) -> None:
-        super().__init__(run.folder, run.header["kind"])
-        self._ledger, self._run, self._tracker = ledger, run, Tracker(run)
-        self._books = self._tracker.books
+        super().__init__(run.folder, run.header.kind)
+        self._ledger, self._run = ledger, run
+        self._where = JobLocation(run.id, run.header.region, run.header.s3_folder)
+        self._journal, self._state = Journal(run.folder / JOURNAL), _JobState()
+
+    @property
+    def attempts(self) -> tuple[JobAttempt, ...]:
+        """Each time that the job was sent to AWS, by this process or another."""
+        if self._run.refresh().damage:
+            raise InputError(self._run.damage)
+        for line in self._journal.news():
+            self._state = line.apply(self._state, line.decode())
+        return self._state.attempts
 
     @property
     def names(self) -> list[str]:
-        sent = [attempt for attempt in self._books.attempts if attempt.arn]
+        sent = [attempt for attempt in self.attempts if attempt.arn]
         return [self.id, *(name for attempt in sent for name in (attempt.name, attempt.arn))]
 
     def status(self) -> JobStatus:
         with self._run.lock(LOCK_SECONDS):
-            self._tracker.refresh()
-            return self._books.status()
+            self._refresh()
+            return self._status()
 
     def logs(self) -> str:
-        self._run.refresh()
-        names = [attempt.name for attempt in self._books.attempts if attempt.state != "REFUSED"]
-        lines = (line for name in names for line in self._tracker.service.logs(name))
+        names = [attempt.name for attempt in self.attempts if attempt.state != "REFUSED"]
+        lines = (line for name in names for line in self._service.logs(name))
         return "".join(line.rstrip("\n") + "\n" for line in lines)
 
-    def result(self, timeout: float | None = None) -> JobResult:
-        with ExitStack() as closing:
-            closing.enter_context(self._delivery())
-            result = super().result(timeout)
-            close_on_delivery(closing)
-            return result
+    def abandon(self) -> JobStatus:
+        with self._run.lock(LOCK_SECONDS):
+            mark_abandoned(self._run)
+        return self.cancel()
 
     def cancel(self) -> JobStatus:
-        with self._run.lock(LOCK_SECONDS):
-            self._run.refresh()
-            self._tracker.recover()
-            if (last := self._books.attempts[-1]).state == "UNCONFIRMED":
-                self._books.update(state="REFUSED", reason="It never reached AWS.")
-            elif not self._books.status().ended:
-                self._tracker.service.cancel(last.arn)
+        with self._run.lock(LOCK_SECONDS), cancelling(self._run):
+            if (last := self.attempts[-1]).state == "UNCONFIRMED":
+                self._update(cancelling=True)
+            elif last.state not in ENDED:
+                self._service.cancel(last.arn)
             before = len(self._run.places("CANCELLED"))
-            deadline = time.monotonic() + CANCEL_SECONDS
-            self._tracker.refresh()
-            while not self._books.status().ended and time.monotonic() < deadline:
+            for _ in range(CANCEL_SECONDS):
+                self._refresh(tasks=False)
+                if self._status().ended or not self.attempts[-1].arn:
+                    break
                 time.sleep(1)
-                self._tracker.refresh()
-            if self._books.status().state != "COMPLETED" or self._books.status().queued_tasks:
-                self._tracker.cancel_tasks()
-            if self._run.header["device_arn"]:
+            status = self._status()
+            if self._has_tasks and (status.state != "COMPLETED" or status.queued_tasks):
+                self._tasks.cancel()
+                self._update()
                 log.info(
                     "Queued tasks cancelled, at no cost: %d. A task that the device had begun is "
                     "billed, and a resume uses its result.",
                     len(self._run.places("CANCELLED")) - before,
                 )
-            return self._books.status()
+            return self._status()
 
-    def resume(self, **changes: Any) -> Self:
-        if fixed := [name for name in FIXED_TERMS if name in changes]:
-            raise InputError(f"A job keeps its {fixed[0]} when it is resumed. Leave it out.")
-        self._run.refresh()
-        earlier = self._books.attempts[-1].terms
-        terms, others = Terms.take(earlier | changes)
+    def _resume(self, changes: Mapping[str, Any]) -> None:
+        earlier = self.attempts[-1].terms
+        terms = JobTerms.from_arguments(dict(earlier) | dict(changes))
         # A price that the user has given stays in force beside a new one.
-        prices = earlier["prices"] | dict(terms.payment.prices)
-        terms = replace(terms, payment=replace(terms.payment, prices=prices))
-        if others:
-            raise InputError(
-                f"A resumed job does the same work, so {next(iter(others))} cannot be given. "
-                "Submit a new job for other work."
-            )
-        self.continue_under(terms, "")
-        return self
+        self.continue_under(terms.model_copy(update={"prices": earlier.prices | terms.prices}))
 
-    def continue_under(self, terms: Terms, advice: str) -> None:
+    def continue_under(self, terms: JobTerms, advice: str = "") -> None:
         """Start another attempt if the last has stopped, or see to one whose fate is unknown."""
         with self._run.lock(LOCK_SECONDS):
-            self._run.refresh()
-            last = self._books.attempts[-1]
-            if last.state == "UNCONFIRMED" and terms.to_json() != last.terms:
+            if (last := self.attempts[-1]).cancelling and not last.arn:
+                self._update(cancelling=False)
+            self._refresh()
+            status = self._status()
+            if last.state == "UNCONFIRMED" and not status.ended and terms != last.terms:
                 raise JobError(
                     f"AWS may already have job {self.id} on its earlier terms, so they cannot "
                     f"change yet. See `evqkan job status {self.id}`, then resume or cancel it."
                 )
-            self._tracker.refresh()
-            status = self._books.status()
             if status.state == "UNCONFIRMED":
+                self._update(first_missed=None)
                 self.send(repeated=True)
             elif status.ended and status.state != "COMPLETED":
                 self._start_again(terms)
@@ -125,54 +179,285 @@ class HybridJob(Job):
             else:
                 log.info("Job %s did reach AWS, and was not sent again.", self.id)
 
+    def hold(self, quote: JobQuote, cap: Cap, role_arn: str) -> None:
+        """Enter a new attempt, and hold its money. Call it under the ledger's lock too."""
+        run, attempts = self._run, self.attempts
+        cap.admit(run)
+        limit = run.spent + cap.room(run)
+        if quote.plan.profile.paid and limit < cap.payment.max_cost:
+            log.warning("The budget lowers this job's cap to %s.", dollars(limit))
+        self._ledger.announce_claim()
+        run.update(RunState(max_cost=quote.terms.max_cost, price=quote.estimate.price))
+        room = limit - _instance_cost(attempts)
+        attempt = quote.attempt(self._where, len(attempts) + 1, role_arn, room)
+        self._write((*attempts, attempt), reopen=True)
+
     def send(self, repeated: bool = False) -> None:
-        """Create the attempt that the books end with. Call it under the run's lock."""
-        service, place = self._tracker.service, self._tracker.place
-        attempts, unsure = self._books.attempts, repeated
-        try:
-            service.upload(place.archive, (self.folder / layout.ARCHIVE).read_bytes())
-            service.upload(place.terms(len(attempts)), json.dumps(attempts[-1].inside).encode())
-            unsure = True
-            arn = service.create(attempts[-1].request)
-        except RejectedError as error:
-            if repeated or error.repeated:
-                self._tracker.recover()
-            if not self._books.attempts[-1].arn:
-                self._books.update(state="REFUSED", reason=str(error))
-                raise
-        except DeviceError as error:
-            if not unsure:
-                self._books.update(state="REFUSED", reason=str(error))
-                raise
-            raise UnavailableError(f"{error}\n{self._in_doubt}") from error
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"Interrupted. {self._in_doubt}") from None
-        else:
-            self._books.update(state="QUEUED", arn=arn)
-        log.info("Submitted job %s. Its files on AWS are in %s.", self.id, place.folder)
-
-    def _start_again(self, terms: Terms) -> None:
-        with TemporaryDirectory() as folder:
-            unpack((self.folder / layout.ARCHIVE).read_bytes(), Path(folder))
-            work = Work.read(Path(folder))
-        service = self._tracker.service
-        offer = Offer.make(work, terms).checked_online(service)
-        role_arn = terms.role_arn or service.default_role()
-        with self._ledger.lock():
-            offer.enter(self._ledger, self._books, self._tracker.place, role_arn)
-        log.info("Resuming job %s from its checkpoint.", self.id)
-        self.send()
-
-    @property
-    def _in_doubt(self) -> str:
-        return (
+        """Create the last attempt on AWS. If `repeated`, an earlier try may have done so."""
+        service, where, last = self._service, self._where, self.attempts[-1]
+        in_doubt = (
             f"AWS may or may not have job {self.id}. `evqkan job status {self.id}` finds out, and "
             f"`evqkan job resume {self.id}` sends it only if it is not there."
         )
+        uploaded = False
+        try:
+            service.upload(where.archive, (self.folder / ARCHIVE).read_bytes())
+            service.upload(where.terms(len(self.attempts)), last.inside.text().encode())
+            uploaded = True
+            self._update(arn=service.create(last.request), state="QUEUED")
+        except DeviceError as error:
+            unanswered = not isinstance(error, RequestError) or error.in_doubt
+            if not (repeated or (uploaded and unanswered)):
+                self._update(state="REFUSED", reason=str(error))
+                raise
+            if isinstance(error, RejectedError):
+                self._recover()
+            if not self.attempts[-1].arn:
+                raise UnavailableError(f"{error}\n{in_doubt}") from error
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"Interrupted. {in_doubt}") from None
+        log.info("Submitted job %s. Its files on AWS are in %s.", self.id, where.folder)
 
-    @contextmanager
-    def _delivery(self) -> Iterator[None]:
-        """Until the user has the result, submitting the same work again is taken for a slip."""
-        yield
-        if not self._run.facts.get("delivered"):
-            self._run.write(delivered=True)
+    def _start_again(self, terms: JobTerms) -> None:
+        with TemporaryDirectory() as folder:
+            unpack_work(self.folder, Path(folder))
+            work = Work.read(Path(folder))
+        quote = _checked_online(JobQuote(work.plan(terms.payment), terms), self._service)
+        role_arn = terms.role_arn or self._service.default_role()
+        with self._ledger.lock():
+            self.hold(quote, quote.cap(self._ledger), role_arn)
+        log.info("Resuming job %s from its checkpoint.", self.id)
+        self.send()
+
+    @cached_property
+    def _service(self) -> JobService:
+        return JobService(session_of(self._run))
+
+    @cached_property
+    def _tasks(self) -> Bookkeeper:
+        return bookkeeper(self._run, self._service.session)
+
+    @property
+    def _has_tasks(self) -> bool:
+        return bool(self._run.header.device_arn) and any(each.arn for each in self.attempts)
+
+    def _refresh(self, tasks: bool = True) -> None:
+        """Bring the ledger up to date with AWS. A job that has completed needs no call."""
+        self._recover()
+        last, news = self.attempts[-1], {}
+        if last.arn and last.state not in ENDED:
+            news = self._read(last)
+        # The tasks are read after the state, and before what the job holds is let go.
+        if self._has_tasks:
+            ended = news.get("state", last.state) in ENDED
+            if last.state != "COMPLETED":
+                self._mirror(completed=news.get("state") == "COMPLETED")
+                if ended:
+                    self._tasks.recover()
+            for place in self._run.places("SENT") if ended and tasks else ():
+                self._tasks.collect(place)
+        self._update(**news)
+
+    def _recover(self) -> None:
+        """Take up the last attempt if AWS has it although its reply was lost."""
+        if (last := self.attempts[-1]).arn:
+            return
+        arn, now = self._service.find(last.name)
+        if arn:
+            if last.cancelling:
+                self._service.cancel(arn)
+            self._update(arn=arn, state="QUEUED", reason="", first_missed=None)
+        elif last.state == "UNCONFIRMED" and is_proved_absent(last.first_missed, now):
+            self._update(state="REFUSED", reason="It never reached AWS.")
+        elif last.state == "UNCONFIRMED" and not last.first_missed:
+            self._update(first_missed=now)
+
+    def _read(self, attempt: JobAttempt) -> dict[str, Any]:
+        """What is new of a live attempt."""
+        job = self._service.describe(attempt.arn)
+        if "status" not in job:
+            if not is_proved_absent(attempt.first_missed, now := time_of(job)):
+                first_missed = attempt.first_missed or now
+                return {"reason": "AWS does not know it just now.", "first_missed": first_missed}
+            # Its result may still be there. How long it ran is not, so the most is counted.
+            job = attempt.request | {"status": "COMPLETED", "billableDuration": 1}
+        state, reason = job["status"], _reason(job)
+        if state not in ENDED:
+            return {"state": state, "reason": reason, "first_missed": None}
+        if state == "COMPLETED" and (fault := self._download(attempt)):
+            state, reason = "FAILED", reason or fault
+        minutes = _billed_minutes(job)
+        cost = instance_cost(attempt.terms.instance, minutes, attempt.terms.prices)
+        return {
+            "state": state,
+            "reason": "" if state == "COMPLETED" else reason,
+            "minutes": minutes,
+            "instance_cost": cost.quantize(_MICRODOLLAR, ROUND_UP),
+        }
+
+    def _download(self, attempt: JobAttempt) -> str:
+        """Fetch the result, or say why not. AWS calls a job completed that never started."""
+        output = self.folder / OUTPUT
+        uri = f"{attempt.request['outputDataConfig']['s3Path']}/output/model.tar.gz"
+        shutil.rmtree(output, ignore_errors=True)
+        if packed := self._service.download(uri):
+            try:
+                unpack(packed, output, uri)
+            except InputError as error:
+                return str(error)
+        if (output / RUN / RECORD).exists():
+            shutil.copyfile(output / RUN / RECORD, self._run.record_path)
+        whole = (output / SUMMARY).exists()
+        return "" if whole else "It ended without a result. Its logs may say why."
+
+    def _mirror(self, completed: bool) -> None:
+        if completed:
+            return self._mirror_folder(self.folder / OUTPUT / RUN)
+        with TemporaryDirectory() as folder:
+            for name in (HEADER, JOURNAL):
+                uri = f"{self._where.checkpoints}/{LEDGER}/runs/{self.id}/{name}"
+                if content := self._service.download(uri):
+                    Path(folder, name).write_bytes(content)
+            self._mirror_folder(Path(folder))
+
+    def _mirror_folder(self, folder: Path) -> None:
+        """Take over what the ledger inside the job knows. The search finds what it has lost."""
+        with suppress(FileNotFoundError, InputError):
+            inner = RunLog(folder).refresh()
+            for place, task in inner.tasks.items():
+                known = self._run.tasks.get(place)
+                if not known or _progress(task.state) > _progress(known.state):
+                    self._run.update_task(place, task)
+            if inner.tasks and inner.state.price != self._run.state.price:
+                self._run.update(RunState(price=inner.state.price))
+
+    def _update(self, **news: object) -> None:
+        """Change the last attempt, and hold what it may spend in the light of the tasks."""
+        *earlier, last = self.attempts
+        self._write((*earlier, last.model_copy(update=news)))
+
+    def _write(self, attempts: tuple[JobAttempt, ...], reopen: bool = False) -> None:
+        last, before = attempts[-1], self._run.state
+        held = ZERO if last.state in ENDED else max(last.limit - self._run.task_cost, ZERO)
+        overhead = _instance_cost(attempts) + held
+        phase: Phase = "abandoned" if before.phase == "abandoned" and not reopen else "running"
+        if last.state == "COMPLETED":
+            phase = "finished"
+        elif all(attempt.state == "REFUSED" for attempt in attempts):
+            phase = "abandoned"  # It never existed, so the same work starts afresh.
+        changed = (held, overhead, phase) != (before.held, before.overhead, before.phase)
+        if changed or attempts != self.attempts:
+            state = RunState(phase=phase, held=held, overhead=overhead)
+            self._run.update(_JobState(attempts=attempts), state)
+
+    def _status(self) -> JobStatus:
+        attempts, run = self.attempts, self._run
+        tasks = [task for task in run.sent if task.cost or task.state != "CANCELLED"]
+        last = attempts[-1]
+        return JobStatus(
+            id=self.id,
+            kind=self.kind,
+            device=run.header.device,
+            state=last.state,
+            reason=last.reason,
+            arn=last.arn,
+            attempts=sum(bool(attempt.arn) for attempt in attempts),
+            tasks=len(tasks),
+            queued_tasks=len(run.places(*OPEN_STATES)),
+            shots=sum(task.shots for task in tasks),
+            task_cost=run.task_cost,
+            instance_minutes=sum(attempt.minutes for attempt in attempts),
+            instance_cost=_instance_cost(attempts),
+            held=run.state.held,
+            max_cost=last.terms.max_cost,
+        )
+
+
+def submit(work: Work, quote: JobQuote, resume: bool | str, kept: KeptFile) -> HybridJob:
+    """Start a new job on AWS, unless the same work is already there."""
+    ledger, profile, terms = Ledger(), quote.plan.profile, quote.terms
+    cap, description = quote.cap(ledger), work.description(quote.plan)
+    payment = replace(cap.payment, resume=resume)
+    header = RunHeader(
+        device=profile.name,
+        device_arn=profile.arn if profile.paid else None,
+        identity=identity_of(description),
+        description=description,
+        debias=terms.debias,
+        kind=work.kind,
+    )
+    if earlier := earlier_run(ledger, header, payment) or _sent_in_doubt(ledger, header):
+        job = HybridJob(ledger, earlier)
+        if job.attempts:
+            if not (isinstance(resume, str) and job.status().state == "COMPLETED"):
+                advice = f"To pay for an independent job, pass {option('resume', False)}."
+                job.continue_under(terms, advice)
+            kept.write(job.folder / KEPT)
+            return job
+        with earlier.lock(LOCK_SECONDS):  # Its submission is either under way or was cut short.
+            if not job.attempts:
+                mark_abandoned(earlier)
+        return submit(work, quote, bool(resume), kept)
+    cap.admit()
+
+    service = JobService(open_session(header.device_arn))
+    quote = _checked_online(quote, service)
+    role_arn = terms.role_arn or service.default_role()
+    s3_folder = terms.s3_folder or f"s3://{default_bucket(service.session)}"
+    archive, job_id = pack(work.files()), new_run_id()
+    header = header.model_copy(update={"job": job_id, "s3_folder": s3_folder})
+    cap = Cap(ledger, payment, quote.estimate)
+    with ExitStack() as holding:
+        with start_run(job_id, header, cap, service.session) as run:
+            holding.enter_context(run.lock(LOCK_SECONDS))
+            write_atomically(run.folder / ARCHIVE, archive)
+            kept.write(run.folder / KEPT)
+            job = HybridJob(ledger, run)
+            job.hold(quote, cap, role_arn)
+        log.info("%s", quote.estimate)
+        job.send()
+        return job
+
+
+def _sent_in_doubt(ledger: Ledger, work: RunHeader) -> RunLog | None:
+    """Even an independent job is asked for only once if its submission is repeated."""
+    for summary in ledger.summaries():
+        if summary.is_job and summary.identity == work.identity and summary.status == "running":
+            run = ledger.run(summary.run)
+            states = [attempt.state for attempt in HybridJob(ledger, run).attempts]
+            if states == ["UNCONFIRMED"] and not run.in_use:
+                return run
+    return None
+
+
+def _checked_online(quote: JobQuote, service: JobService) -> JobQuote:
+    if quote.plan.profile.paid:
+        quote = quote.on(describe_device(service.session, str(quote.plan.profile.arn)))
+    if quote.closure_note:
+        log.warning("%s", quote.closure_note)
+    return quote
+
+
+def _instance_cost(attempts: tuple[JobAttempt, ...]) -> Decimal:
+    return sum((attempt.instance_cost for attempt in attempts), ZERO)
+
+
+def _progress(state: str) -> int:
+    return _PROGRESS.get(state, len(_PROGRESS))
+
+
+def _reason(job: dict[str, Any]) -> str:
+    if any(event.get("eventType") == "MAX_RUNTIME_EXCEEDED" for event in job.get("events", [])):
+        return f"It reached its maximum runtime ({option('max_minutes')})."
+    if job["status"] == "QUEUED" and (queue := job.get("queueInfo")):
+        return f"Its place in the queue is {queue['position']}. Waiting there costs nothing."
+    return job.get("failureReason", "")
+
+
+def _billed_minutes(job: dict[str, Any]) -> int:
+    """From the job's start to its end: the API gives no unit for its `billableDuration`."""
+    if "startedAt" in job and "endedAt" in job:
+        return max(ceil((job["endedAt"] - job["startedAt"]).total_seconds() / 60), 1)
+    if "startedAt" in job or job.get("billableDuration"):
+        return job["stoppingCondition"]["maxRuntimeInSeconds"] // 60 + MARGIN_MINUTES
+    return 0

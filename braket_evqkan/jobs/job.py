@@ -1,19 +1,144 @@
-"""What can be done with a job, wherever it runs."""
+"""What can be done with a job wherever it runs, where it stands, and what it returns."""
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from decimal import Decimal
 from math import inf
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, Self
 
-from braket_evqkan.errors import EVQKANError
-from braket_evqkan.jobs.results import JobResult, JobStatus, read_result
+import pandas as pd
 
-FIRST_WAIT, LONGEST_WAIT = 0.2, 15.0
+from braket_evqkan.cost.dispatch import FIRST_WAIT, LONGEST_WAIT
+from braket_evqkan.cost.ledger import SEARCH_LAG
+from braket_evqkan.cost.money import ZERO, Amount, dollars, exactly
+from braket_evqkan.documents import Document
+from braket_evqkan.errors import EVQKANError
+from braket_evqkan.estimators.loading import Estimator, load
+from braket_evqkan.jobs.work import StoredTable
+
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "REFUSED")
+# In the checkpoint folder, which all attempts of a job share.
+LEDGER, CHECKPOINT = "ledger", "training.json"
+# In the results folder.
+SUMMARY, MODEL, TUNING, RUN = "summary.json", "model.json", "tuning.json", "run"
+# In the submitter's folder for the job.
+OUTPUT, KEPT = "output", "kept.json"
 
 
 class JobError(EVQKANError):
     """The job is not in a state that allows what was asked."""
+
+
+class SummaryFile(Document):
+    """The last file that a job writes, as the sign of a whole result."""
+
+    KIND = "job result"
+    MAX_BYTES = 4 * 2**30
+
+    predictions: StoredTable | None
+    notes: list[str]
+
+
+class KeptFile(StoredTable, Document):
+    """The columns that go beside the predictions. They never leave this computer."""
+
+    KIND = "job columns"
+    MAX_BYTES = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """Amounts are US dollars over all attempts, by the ledger and not by AWS's bill.
+
+    Attributes:
+        state: QUEUED, RUNNING, CANCELLING, COMPLETED, FAILED or CANCELLED, as on AWS; REFUSED if
+            AWS created no job; UNCONFIRMED if it is not known whether it did.
+        tasks, shots: Without the tasks that were cancelled at no cost.
+        queued_tasks: Tasks that have not ended. They are counted in `task_cost`.
+        instance_cost: Of the attempts that have ended.
+        held: What the job may still spend, which counts against the budget until it has ended.
+    """
+
+    id: str
+    kind: str
+    device: str
+    state: str
+    reason: str = ""
+    arn: str = ""
+    attempts: int = 1
+    tasks: int = 0
+    queued_tasks: int = 0
+    shots: int = 0
+    task_cost: Decimal = ZERO
+    instance_minutes: int = 0
+    instance_cost: Decimal = ZERO
+    held: Decimal = ZERO
+    max_cost: Decimal | None = None
+
+    @property
+    def cost(self) -> Decimal:
+        return self.task_cost + self.instance_cost
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED
+
+    def to_json(self) -> dict[str, Any]:
+        figures = asdict(self) | {"cost": self.cost}
+        return {key: f"{x:f}" if isinstance(x, Decimal) else x for key, x in figures.items()}
+
+    def __str__(self) -> str:
+        lines = [f"Job {self.id} ({self.kind} on {self.device}) is {self.state}.", self.reason]
+        if self.max_cost is None:
+            lines.append("It runs on this computer and costs nothing.")
+        else:
+            lines.append(
+                f"Cost: {dollars(self.cost)} of a cap of {exactly(self.max_cost)} "
+                f"(tasks {self.tasks:,}, shots {self.shots:,}: {dollars(self.task_cost)}; "
+                f"instance minutes {self.instance_minutes:,}: {dollars(self.instance_cost)})."
+            )
+        if self.held:
+            lines.append(
+                f"It may spend {dollars(self.held)} more, this attempt's instance included."
+            )
+        if self.ended and self.queued_tasks:
+            lines.append(
+                f"Tasks that have not ended, and are billed if they run: {self.queued_tasks:,}. "
+                f"A resume uses their results. To cancel them: evqkan job cancel {self.id}"
+            )
+        if self.state == "UNCONFIRMED":
+            lines.append(
+                "AWS may or may not have it. It holds its cap until a search finds it, or two "
+                f"searches {SEARCH_LAG.seconds // 60} minutes apart do not: "
+                f"evqkan job status {self.id}"
+            )
+        if self.state == "UNCONFIRMED" or (self.ended and self.state != "COMPLETED"):
+            lines.append(
+                f"To go on without paying for any circuit twice: evqkan job resume {self.id}"
+            )
+        return "\n".join(filter(None, lines))
+
+
+@dataclass(frozen=True, eq=False)
+class JobResult:
+    """A job's `model` or `predictions`; `folder` has every file that it wrote.
+
+    `predictions` has the columns of `evqkan predict`, indexed by position in the table.
+    """
+
+    status: JobStatus
+    model: Estimator | None
+    predictions: pd.DataFrame | None
+    notes: list[str]
+    folder: Path
+
+    @property
+    def cost(self) -> Decimal:
+        return self.status.cost
 
 
 class Job(ABC):
@@ -42,9 +167,38 @@ class Job(ABC):
     def cancel(self) -> JobStatus:
         """Stop the job and cancel its queued tasks. It can be resumed."""
 
+    def abandon(self) -> JobStatus:
+        """Cancel the job, and let other work use its device although it is unfinished."""
+        return self.cancel()
+
+    def resume(
+        self,
+        *,
+        max_cost: Amount | EllipsisType = ...,
+        budget: Amount | EllipsisType | None = ...,
+        prices: Mapping[str, Amount] | EllipsisType = ...,
+        tags: Mapping[str, str] | EllipsisType = ...,
+        reservation_arn: str | EllipsisType | None = ...,
+        poll_timeout: float | EllipsisType = ...,
+        instance: str | EllipsisType = ...,
+        max_minutes: int | EllipsisType | None = ...,
+        role_arn: str | EllipsisType | None = ...,
+        image_uri: str | EllipsisType | None = ...,
+    ) -> Self:
+        """Continue a stopped job from its checkpoint. A term that is not given stays as it was.
+
+        Args:
+            max_cost: A new cap, for all attempts together.
+            prices: Rates to add to those that were given before.
+            budget, tags, reservation_arn, poll_timeout, instance, max_minutes, role_arn,
+                image_uri: As for `prediction_job`. None goes back to the default.
+        """
+        arguments = dict(locals())
+        self._resume({k: v for k, v in arguments.items() if v is not ... and k != "self"})
+        return self
+
     @abstractmethod
-    def resume(self, **changes: Any) -> Self:
-        """Continue a stopped job from its checkpoint, with any `changes` to its terms."""
+    def _resume(self, changes: Mapping[str, Any]) -> None: ...
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Return the status when the job has ended, or after `timeout` seconds."""
@@ -57,7 +211,7 @@ class Job(ABC):
         return status
 
     def result(self, timeout: float | None = None) -> JobResult:
-        """Wait for the job, and return its model or predictions with what they cost."""
+        """Wait up to `timeout` seconds, and return the model or predictions with their cost."""
         try:
             status = self.wait(timeout)
         except KeyboardInterrupt:
@@ -67,4 +221,13 @@ class Job(ABC):
             ) from None
         if status.state != "COMPLETED":
             raise JobError(f"There is no result{'' if status.ended else ' yet'}. {status}")
-        return read_result(self.folder, status)
+        output = self.folder / OUTPUT
+        summary = SummaryFile.read(output / SUMMARY)
+        model = load(output / MODEL) if (output / MODEL).exists() else None
+        predictions = None
+        if summary.predictions:
+            frame = summary.predictions.to_frame()
+            kept = KeptFile.read(self.folder / KEPT).to_frame().reindex(frame.index)
+            kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)
+            predictions = pd.concat([kept, frame], axis=1)
+        return JobResult(status, model, predictions, summary.notes, output)

@@ -5,20 +5,20 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from braket_evqkan.cost.ledger import BusyError, Ledger, locked, new_run_id
-from braket_evqkan.errors import InputError
-from braket_evqkan.files import read_document, write_atomically, write_document
-from braket_evqkan.jobs import layout
-from braket_evqkan.jobs.archive import unpack
-from braket_evqkan.jobs.job import Job, JobError
-from braket_evqkan.jobs.results import JobStatus
+from braket_evqkan.cost.ledger import Ledger, is_locked, locked, new_run_id
+from braket_evqkan.documents import Document
+from braket_evqkan.errors import InputError, option
+from braket_evqkan.files import write_atomically
+from braket_evqkan.jobs.job import OUTPUT, SUMMARY, Job, JobError, JobStatus
+from braket_evqkan.jobs.terms import CHANNEL, TERMS, TermsFile
+from braket_evqkan.jobs.work import ARCHIVE, ENTRY_MODULE, JobKind, unpack_work
 
-VERSION = 1
-HEADER = "job.json"
+LOCAL_HEADER = "job.json"
 STOPPING_SECONDS = 3
 
 log = logging.getLogger(__name__)
@@ -28,36 +28,41 @@ def local_folder() -> Path:
     return Ledger().home.absolute() / "local-jobs"
 
 
+class _LocalHeader(Document):
+    """`reason` says why the last attempt failed, if it did."""
+
+    KIND = "local job"
+
+    kind: JobKind
+    device: str
+    reason: str = ""
+    attempts: int = 0
+
+
 class LocalJob(Job):
     """It runs in the foreground. Ctrl-C stops it, and `resume` goes on from its checkpoint."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, _read_header(folder)["kind"])
+        super().__init__(folder, _LocalHeader.read(folder / LOCAL_HEADER).kind)
         self._log = folder / "log.txt"
 
     @classmethod
-    def create(cls, archive: bytes, kind: str, device: str) -> Self:
+    def create(cls, archive: bytes, kind: JobKind, device: str) -> Self:
         folder = local_folder() / new_run_id()
-        for name in (layout.CHANNEL, layout.OUTPUT, "checkpoints"):
+        for name in (CHANNEL, OUTPUT, "checkpoints"):
             (folder / name).mkdir(parents=True)
-        write_atomically(folder / layout.ARCHIVE, archive)
-        terms = {"job": folder.name, "payment": None}
-        path = folder / layout.CHANNEL / layout.TERMS
-        write_document(path, "job terms", layout.TERMS_VERSION, terms)
-        facts = {"kind": kind, "device": device, "reason": "", "attempts": 0}
-        write_document(folder / HEADER, "local job", VERSION, facts)
+        write_atomically(folder / ARCHIVE, archive)
+        TermsFile(job=folder.name, payment=None).write(folder / CHANNEL / TERMS)
+        _LocalHeader(kind=kind, device=device).write(folder / LOCAL_HEADER)
         return cls(folder)
 
     def status(self) -> JobStatus:
-        try:
-            with self._lock(seconds=0):
-                facts = _read_header(self.folder)
-                state = "FAILED" if facts["reason"] else "CANCELLED"
-                state = "COMPLETED" if self._completed else state
-        except BusyError:
-            facts, state = _read_header(self.folder), "RUNNING"
-        device, reason, attempts = facts["device"], facts["reason"], facts["attempts"]
-        return JobStatus(self.id, self.kind, device, state, reason, attempts=attempts)
+        running, header = is_locked(self.folder / "lock"), self._header
+        state = "COMPLETED" if self._completed else "FAILED" if header.reason else "CANCELLED"
+        state = "RUNNING" if running else state
+        return JobStatus(
+            self.id, self.kind, header.device, state, header.reason, attempts=header.attempts
+        )
 
     def logs(self) -> str:
         return self._log.read_text("utf-8") if self._log.exists() else ""
@@ -67,29 +72,32 @@ class LocalJob(Job):
             raise JobError(f"Job {self.id} runs on this computer: press Ctrl-C where it was begun.")
         return status
 
-    def resume(self, **changes: Any) -> Self:
+    def _resume(self, changes: Mapping[str, Any]) -> None:
         if changes:
-            raise InputError(f"A local job has no {next(iter(changes))} to change. Leave it out.")
-        with self._lock(seconds=1):
+            raise InputError(
+                f"A local job has no {option(next(iter(changes)))} to change. Leave it out."
+            )
+        with locked(self.folder / "lock", 1, f"Job {self.id} is still running."):
             if self._completed:
                 raise JobError(f"Job {self.id} has completed: `evqkan job result {self.id}`.")
-            self._write(reason="", attempts=_read_header(self.folder)["attempts"] + 1)
             code = self.folder / "code"
-            unpack((self.folder / layout.ARCHIVE).read_bytes(), code)
+            unpack_work(self.folder, code)
+            self._write(reason="", attempts=self._header.attempts + 1)
             try:
                 self._run(code)
             except KeyboardInterrupt:
                 raise KeyboardInterrupt(f"Stopped. To go on: evqkan job resume {self.id}") from None
             finally:
                 shutil.rmtree(code, ignore_errors=True)
-        return self
+        if not self._completed:
+            raise JobError(str(self.status()))
 
     def _run(self, code: Path) -> None:
         last = ""
         with (
             self._log.open("a", encoding="utf-8", buffering=1) as file,
             subprocess.Popen(
-                [sys.executable, "-m", layout.ENTRY_MODULE],
+                [sys.executable, "-m", ENTRY_MODULE],
                 cwd=code,
                 env=self._environment(code),
                 stdin=subprocess.DEVNULL,
@@ -128,22 +136,19 @@ class LocalJob(Job):
             "AMZN_BRAKET_JOB_NAME": self.id,
             "AMZN_BRAKET_INPUT_DIR": str(self.folder),
             "AMZN_BRAKET_CHECKPOINT_DIR": str(self.folder / "checkpoints"),
-            "AMZN_BRAKET_JOB_RESULTS_DIR": str(self.folder / layout.OUTPUT),
+            "AMZN_BRAKET_JOB_RESULTS_DIR": str(self.folder / OUTPUT),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(code), os.getenv("PYTHONPATH")])),
             "PYTHONIOENCODING": "utf-8",
         }
 
     @property
     def _completed(self) -> bool:
-        return (self.folder / layout.OUTPUT / layout.SUMMARY).exists()
+        return (self.folder / OUTPUT / SUMMARY).exists()
 
-    def _lock(self, seconds: float) -> AbstractContextManager[None]:
-        return locked(self.folder / "lock", seconds, f"Job {self.id} is still running.")
+    @property
+    def _header(self) -> _LocalHeader:
+        return _LocalHeader.read(self.folder / LOCAL_HEADER)
 
-    def _write(self, **facts: Any) -> None:
-        header = _read_header(self.folder) | facts
-        write_document(self.folder / HEADER, "local job", VERSION, header)
-
-
-def _read_header(folder: Path) -> dict[str, Any]:
-    return read_document(folder / HEADER, "local job", VERSION, max_bytes=1_000_000)
+    def _write(self, reason: str, attempts: int | None = None) -> None:
+        changes = {"reason": reason, "attempts": attempts or self._header.attempts}
+        self._header.model_copy(update=changes).write(self.folder / LOCAL_HEADER)

@@ -2,13 +2,15 @@
 
 import os
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from braket.aws import AwsQuantumJob, AwsSession
 from braket.jobs.logs import log_stream
 
-from braket_evqkan.devices.aws import plain_errors
-from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.aws import QUOTA, plain_errors, search, time_of
+from braket_evqkan.devices.executor import DeviceError, RejectedError, UnavailableError
+from braket_evqkan.errors import option
 
 
 class JobService:
@@ -17,38 +19,49 @@ class JobService:
 
     def default_role(self) -> str:
         try:
-            with plain_errors("look for the jobs role (--role-arn names one)"):
+            with plain_errors(f"look for the jobs role ({option('role_arn')} names one)"):
                 return os.getenv("BRAKET_JOBS_ROLE_ARN") or self.session.get_default_jobs_role()
         except RuntimeError as error:
             raise DeviceError(
                 "Your account has no role named AmazonBraketJobsExecutionRole. Create the default "
-                "role under Permissions in the Braket console, or pass --role-arn."
+                f"role under Permissions in the Braket console, or pass {option('role_arn')}."
             ) from error
 
-    def default_folder(self) -> str:
-        try:
-            with plain_errors("create Braket's default bucket"):
-                return f"s3://{self.session.default_bucket()}"
-        except ValueError as error:
-            raise DeviceError(f"{error} Here that is --s3-folder.") from error
-
     def create(self, request: dict[str, Any]) -> str:
-        with plain_errors(f"create the job {request['jobName']}"):
-            return self.session.create_job(**request)
+        try:
+            with plain_errors(f"create the job {request['jobName']}"):
+                return self.session.create_job(**request)
+        except UnavailableError as error:
+            if error.code != QUOTA:
+                raise
+            raise RejectedError(
+                f"{error} That is a quota of your account: a region runs 3 jobs at once, and many "
+                "instance types start with a quota of 0. Wait for another job to end, choose "
+                f"another {option('instance')}, or ask for more in AWS's Service Quotas console.",
+                error.code,
+                error.in_doubt,
+            ) from error
 
-    def find(self, name: str) -> str | None:
-        """The ARN of the job called `name`. The API does not say which filters it knows."""
-        search = self.session.braket_client.get_paginator("search_jobs")
+    def find(self, name: str) -> tuple[str | None, datetime | None]:
+        """The ARN of the job called `name` if AWS lists it, and the time by AWS's clock."""
+        filters = [{"name": "jobName", "operator": "EQUAL", "values": [name]}]
         with plain_errors(f"search for the job {name}"):
-            jobs = search.paginate(filters=[]).search("jobs")
-            return next((job["jobArn"] for job in jobs if job["jobName"] == name), None)
+            pages = list(search(self.session, "jobs", filters))
+        arns = (job["jobArn"] for page in pages for job in page["jobs"] if job["jobName"] == name)
+        return next(arns, None), time_of(pages[0])
 
     def describe(self, arn: str) -> dict[str, Any]:
+        """GetJob's reply. It has no "status" if AWS does not know the job."""
+        client = self.session.braket_client
         with plain_errors(f"read the job {arn}"):
-            return self.session.get_job(arn)
+            try:
+                return client.get_job(jobArn=arn, additionalAttributeNames=["QueueInfo"])
+            except client.exceptions.ResourceNotFoundException as error:
+                return error.response
 
     def cancel(self, arn: str) -> None:
-        too_late = suppress(self.session.braket_client.exceptions.ConflictException)
+        errors = self.session.braket_client.exceptions
+        too_late = suppress(errors.ConflictException, errors.ResourceNotFoundException)
         with plain_errors(f"cancel the job {arn}"), too_late:
             self.session.cancel_job(arn)
 

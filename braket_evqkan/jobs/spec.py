@@ -1,30 +1,31 @@
-"""A job that is ready to be shown, tried on this computer or submitted."""
+"""Describing a job, to show it, try it on this computer or submit it; and finding it again."""
 
 import json
 import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import pandas as pd
 
 from braket_evqkan.cost.estimate import CostEstimate
-from braket_evqkan.cost.ledger import Ledger
-from braket_evqkan.cost.money import whole_cents
-from braket_evqkan.errors import EVQKANError, InputError
+from braket_evqkan.cost.ledger import Ledger, is_run_id
+from braket_evqkan.cost.money import Amount, whole_cents
+from braket_evqkan.cost.payment import Payment, require_reachable
+from braket_evqkan.cost.prices import DEFAULT_INSTANCE
+from braket_evqkan.errors import EVQKANError, InputError, option
+from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.loading import Estimator
 from braket_evqkan.files import PathLike
-from braket_evqkan.jobs.archive import pack
-from braket_evqkan.jobs.job import Job, JobError
-from braket_evqkan.jobs.local import LocalJob
-from braket_evqkan.jobs.offer import Offer
-from braket_evqkan.jobs.request import Place
-from braket_evqkan.jobs.results import write_kept
-from braket_evqkan.jobs.submission import submit
-from braket_evqkan.jobs.terms import Terms
-from braket_evqkan.jobs.work import Work
-from braket_evqkan.tables.names import find_columns
+from braket_evqkan.jobs.hybrid import HybridJob, submit
+from braket_evqkan.jobs.job import KEPT, Job, KeptFile
+from braket_evqkan.jobs.local import LOCAL_HEADER, LocalJob, local_folder
+from braket_evqkan.jobs.terms import JobLocation, JobQuote, JobTerms
+from braket_evqkan.jobs.work import Work, pack
+from braket_evqkan.runs.options import RunOptions, pick
+from braket_evqkan.tables import find_columns
+from braket_evqkan.training.device.options import TuneOptions
 
 log = logging.getLogger(__name__)
 
@@ -62,86 +63,203 @@ class Preview:
 class JobSpec:
     """Made by `prediction_job` and `training_job`. It holds a copy of the model and the rows."""
 
-    def __init__(self, work: Work, terms: Terms, kept: pd.DataFrame) -> None:
-        self._offer, self._kept = Offer.make(work, terms), kept
+    def __init__(self, work: Work, terms: JobTerms, resume: bool | str, kept: pd.DataFrame) -> None:
+        plan = work.plan(replace(terms.payment, resume=resume))
+        # A role of the user's own can reach any bucket, but Braket's writes the tasks' results.
+        require_reachable(terms.s3_folder, bool(terms.role_arn) and not plan.profile.paid)
+        self._work, self._quote, self._resume = work, JobQuote(plan, terms), resume
+        self._estimate, self._table_notes = self._quote.estimate, plan.table_notes
+        self._kept = KeptFile.of(kept.reset_index(drop=True))
 
     @property
     def estimate(self) -> CostEstimate:
         """The tasks, and the instance for its maximum runtime: the least `max_cost`."""
-        return self._offer.estimate
+        return self._estimate
 
     def preview(self) -> Preview:
         """The request and the price. Nothing is sent or written, and no credentials are needed."""
         self._warn_of_table()
-        offer, terms, refusal = self._offer, self._offer.terms, None
+        quote, terms, profile = self._quote, self._quote.terms, self._quote.plan.profile
+        if quote.closure_note:
+            log.warning("%s", quote.closure_note)
+        refusal = None
         try:
-            offer.cap(Ledger()).admit()
+            quote.cap(Ledger()).admit()
         except EVQKANError as error:
             refusal = str(error)
-        region = offer.profile.region if offer.profile.paid else None
-        region = region or "<region>"
-        bucket = terms.payment.s3_folder or f"s3://amazon-braket-{region}-<account>"
+        region = (profile.region if profile.paid else None) or "<region>"
+        bucket = terms.s3_folder or f"s3://amazon-braket-{region}-<account>"
         role_arn = terms.role_arn or os.getenv("BRAKET_JOBS_ROLE_ARN") or "<the default jobs role>"
-        cap = whole_cents(offer.estimate.total) if refusal else terms.payment.max_cost
-        attempt = offer.attempt(Place("<id>", region, bucket), 1, role_arn, cap)
-        files = {name: len(content) for name, content in offer.work.files().items()}
-        return Preview(attempt.request, attempt.inside, files, offer.estimate, refusal)
+        cap = terms.max_cost if terms.max_cost and not refusal else whole_cents(self.estimate.total)
+        attempt = quote.attempt(JobLocation("<id>", region, bucket), 1, role_arn, cap)
+        files = {name: len(content) for name, content in self._work.files().items()}
+        inside = json.loads(attempt.inside.text())
+        return Preview(attempt.request, inside, files, self.estimate, refusal)
 
     def run_locally(self) -> Job:
         """Run the packed archive in a subprocess that cannot reach AWS, and wait for it."""
-        work, profile = self._offer.work, self._offer.profile
-        if profile.paid:
+        if (profile := self._quote.plan.profile).paid:
             emulated = profile.provider in ("ionq", "rigetti")
             free = f"emulator:{profile.provider}" if emulated else "local"
             raise InputError(
                 f"A local job never spends, so it cannot use {profile.name}. Try the job with "
-                f"--device {free}, or see its request and price with --dry-run."
+                f"{option('device', free)}, or see its request and price in a dry run."
             )
-        job = LocalJob.create(pack(work.files()), work.kind, profile.name)
-        write_kept(job.folder, self._kept)
-        if (status := job.resume().status()).state != "COMPLETED":
-            raise JobError(str(status))
-        return job
+        job = LocalJob.create(pack(self._work.files()), self._work.kind, profile.name)
+        self._kept.write(job.folder / KEPT)
+        return job.resume()
 
     def submit(self) -> Job:
         """Start the job on Amazon Braket, or resume a stopped job of the same work."""
         self._warn_of_table()
-        return submit(self._offer, self._kept)
+        return submit(self._work, self._quote, self._resume, self._kept)
 
     def _warn_of_table(self) -> None:
         """The job says the same, but only once it is being paid for."""
-        for note in self._offer.work.table_notes():
+        for note in self._table_notes:
             log.warning("%s", note)
 
 
 def prediction_job(
     model: Estimator,
-    X: Any,
+    X: Data,
     *,
+    device: str = "exact",
+    shots: int | None = None,
+    precision: float | None = None,
     keep: Sequence[str] = (),
+    sample: int | None = None,
+    extrapolation: Sequence[int] | bool = RunOptions.extrapolation,
+    reference_rows: int = RunOptions.reference_rows,
+    copies: int | Literal["auto"] = RunOptions.copies,
+    synthesis: str = RunOptions.synthesis,
+    seed: int | None = None,
+    native: bool = RunOptions.native,
+    readout_correction: bool = RunOptions.readout_correction,
+    max_cost: Amount | None = None,
+    budget: Amount | None = None,
+    prices: Mapping[str, Amount] | None = None,
+    tags: Mapping[str, str] | None = None,
+    debias: bool = Payment.debias,
+    reservation_arn: str | None = None,
+    resume: bool | str = Payment.resume,
+    poll_timeout: float = Payment.poll_timeout,
+    s3_folder: str | None = None,
     script: PathLike | None = None,
-    **keywords: Any,
+    instance: str = DEFAULT_INSTANCE,
+    max_minutes: int | None = None,
+    role_arn: str | None = None,
+    image_uri: str | None = None,
 ) -> JobSpec:
-    """Describe a job that calls `model.run(X, **keywords)`.
+    """Describe a job that calls `model.run` on the rows `X`. Nothing is sent until `submit`.
 
     Args:
+        model: A fitted regressor or classifier.
+        X: The rows. Only the columns that the model reads are uploaded.
+        device: As for `run`. A free device runs on the job's own instance.
         keep: Columns of `X`, such as an ID, to put beside the predictions. They are not uploaded.
+        max_cost: The most that the tasks and the instance may cost, over all attempts.
+        s3_folder: Where the job's files go, in a bucket named `amazon-braket-…`.
         script: A Python file whose `main(job)` runs in place of the standard code.
-        **keywords: Those of `run`, and `instance`, `max_minutes`, `role_arn` and `image_uri`.
-            `max_cost` covers the instance too.
+        instance: The type of the machine that the job runs on.
+        max_minutes: The maximum runtime of one attempt. The default allows for four times the
+            tasks' likely time, at least an hour, and for the hours in which the device is closed.
+        role_arn: The IAM role that the job runs as, in place of Braket's default jobs role.
+        image_uri: The container image, in place of Braket's base image.
+        shots, precision, sample, extrapolation, reference_rows, copies, synthesis, seed, native,
+            readout_correction, budget, prices, tags, debias, reservation_arn, resume,
+            poll_timeout: As for `run`.
     """
-    terms, options = Terms.take(keywords)
-    work = Work.describe(model, X, None, options, script)
-    table = X if isinstance(X, pd.DataFrame) else work.X
+    terms, options = JobTerms.from_arguments(locals()), pick(RunOptions, locals())
+    work = Work.describe(model, X, None, options, script=script)
     names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
-    return JobSpec(work, terms, table.iloc[:, find_columns(table.columns, names)])
+    table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
+    return JobSpec(work, terms, resume, table.iloc[:, find_columns(table.columns, names)])
 
 
 def training_job(
-    model: Estimator, X: Any, y: Any, *, script: PathLike | None = None, **keywords: Any
+    model: Estimator,
+    X: Data,
+    y: Data,
+    *,
+    device: str = "exact",
+    shots: int | None = None,
+    optimizer: str = TuneOptions.optimizer,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    shift_shots: int | None = None,
+    check_rows: int | None = None,
+    copies: int | Literal["auto"] = RunOptions.copies,
+    synthesis: str = RunOptions.synthesis,
+    seed: int | None = None,
+    native: bool = RunOptions.native,
+    readout_correction: bool = RunOptions.readout_correction,
+    max_cost: Amount | None = None,
+    budget: Amount | None = None,
+    prices: Mapping[str, Amount] | None = None,
+    tags: Mapping[str, str] | None = None,
+    debias: bool = Payment.debias,
+    reservation_arn: str | None = None,
+    resume: bool | str = Payment.resume,
+    poll_timeout: float = Payment.poll_timeout,
+    s3_folder: str | None = None,
+    script: PathLike | None = None,
+    instance: str = DEFAULT_INSTANCE,
+    max_minutes: int | None = None,
+    role_arn: str | None = None,
+    image_uri: str | None = None,
 ) -> JobSpec:
-    """Describe a job that calls `model.tune(X, y, **keywords)`; see `prediction_job`."""
+    """Describe a job that calls `model.tune` on `X` and `y`. Nothing is sent until `submit`.
+
+    Args:
+        model: A regressor or a classifier. One that is not fitted is trained from scratch.
+        X, y: The rows and their targets, as for `fit`.
+        optimizer, steps, batch_size, learning_rate, shift_shots, check_rows: As for `tune`.
+        device, shots, copies, synthesis, seed, native, readout_correction, max_cost, budget,
+            prices, tags, debias, reservation_arn, resume, poll_timeout, s3_folder, script,
+            instance, max_minutes, role_arn, image_uri: As for `prediction_job`.
+    """
     if y is None:
         raise InputError("A training job needs the targets y. To predict, use prediction_job.")
-    terms, options = Terms.take(keywords)
-    return JobSpec(Work.describe(model, X, y, options, script), terms, pd.DataFrame())
+    terms, options = JobTerms.from_arguments(locals()), pick(RunOptions, locals())
+    work = Work.describe(model, X, y, options, pick(TuneOptions, locals()), script)
+    return JobSpec(work, terms, resume, pd.DataFrame())
+
+
+def list_jobs() -> list[Job]:
+    """Every job that was submitted or run with this ledger, oldest first."""
+    ledger = Ledger()
+    jobs: list[Job] = []
+    names = [run.run for run in ledger.summaries() if run.is_job]
+    names += [path.parent.name for path in local_folder().glob(f"*/{LOCAL_HEADER}")]
+    for name in sorted(names):
+        try:
+            jobs += filter(None, [_job_with_id(ledger, name)])
+        except InputError as error:  # One damaged job must not hide the others.
+            log.warning("%s", error)
+    return jobs
+
+
+def open_job(job: str) -> Job:
+    """Find a job.
+
+    Args:
+        job: Its id, or the name or ARN that AWS shows for one of its attempts.
+    """
+    ledger = Ledger()
+    found = _job_with_id(ledger, job) if is_run_id(job) else None
+    if found := found or next((each for each in list_jobs() if job in each.names), None):
+        return found
+    raise InputError(
+        f"There is no job {job!r} in {ledger.home}. `evqkan job status` lists the jobs that "
+        "were submitted from there."
+    )
+
+
+def _job_with_id(ledger: Ledger, job_id: str) -> Job | None:
+    if (local_folder() / job_id / LOCAL_HEADER).exists():
+        return LocalJob(local_folder() / job_id)
+    if ledger.has(job_id) and (job := HybridJob(ledger, ledger.run(job_id))).attempts:
+        return job
+    return None

@@ -1,25 +1,42 @@
-"""What a user decides about a job's money and its machine, which a resume may change."""
+"""What a job may cost and where it runs: its terms, their price, and the request that AWS gets.
 
+`AwsQuantumJob.create` is of no use here: it takes no client token and cannot show its request.
+"""
+
+import json
 import re
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
-from braket_evqkan.cost.batching import Workload
+from braket.jobs import Framework, InstanceConfig, retrieve_image
+from pydantic import AwareDatetime, field_validator
+
+from braket_evqkan.cost.cap import Cap, missing_cap
 from braket_evqkan.cost.estimate import JOB_START_SECONDS, MAX_JOB_MINUTES, CostEstimate, price_plan
-from braket_evqkan.cost.money import whole_cents
+from braket_evqkan.cost.ledger import Dollars, Ledger
+from braket_evqkan.cost.money import ZERO, whole_cents
+from braket_evqkan.cost.paid_run import live_price, live_profile
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE, Price
-from braket_evqkan.errors import InputError, require_count
+from braket_evqkan.devices.aws import LiveDevice
+from braket_evqkan.devices.windows import Windows
+from braket_evqkan.documents import Document, Stored
+from braket_evqkan.errors import InputError, option, require_count
+from braket_evqkan.jobs.work import ARCHIVE, ENTRY_MODULE
+from braket_evqkan.runs.options import pick
+from braket_evqkan.runs.plan import Plan
 
 DEFAULT_MINUTES = 60
 # The default runtime, in multiples of the time that the tasks are guessed to take.
 SAFETY_FACTOR = 4
 # AWS does not say whether an instance's start and stop are billed beyond the maximum runtime.
 MARGIN_MINUTES = JOB_START_SECONDS // 60
+# An attempt's input. It is no hyperparameter, since those are cut short and rewritten.
+CHANNEL, TERMS = "terms", "terms.json"
 
-TASK_TERMS = ("prices", "tags", "debias", "reservation_arn", "poll_timeout")
-_PAYMENT = (*TASK_TERMS, "max_cost", "budget", "s3_folder", "resume")
 _FORMS = {
     "instance": (r"ml\.[a-z0-9-]+\.[a-z0-9]+", DEFAULT_INSTANCE),
     "role_arn": (r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+", "arn:aws:iam::ACCOUNT:role/NAME"),
@@ -27,73 +44,225 @@ _FORMS = {
 }
 
 
-@dataclass(frozen=True)
-class Terms:
-    """`payment.max_cost` covers the tasks and the instance, over all of a job's attempts."""
+class TaskTerms(Stored):
+    """The keywords of `Payment` that hold for the tasks inside a job."""
 
-    payment: Payment
+    max_cost: Dollars | None
+    prices: dict[str, Dollars]
+    tags: dict[str, str]
+    debias: bool
+    reservation_arn: str | None
+    poll_timeout: float
+
+    @field_validator("poll_timeout", mode="before")
+    @classmethod
+    def _finite(cls, seconds: Any) -> Any:
+        return 1e9 if seconds == float("inf") else seconds
+
+
+class JobTerms(TaskTerms):
+    """What a resume may change. `max_cost` covers the tasks and the instance of all attempts."""
+
+    budget: Dollars | None
+    s3_folder: str | None
     instance: str = DEFAULT_INSTANCE
     max_minutes: int | None = None
     role_arn: str | None = None
     image_uri: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.max_minutes is not None:
-            minutes = require_count("max_minutes", self.max_minutes, 1, MAX_JOB_MINUTES)
-            object.__setattr__(self, "max_minutes", minutes)
-        for name, (pattern, example) in _FORMS.items():
-            value = getattr(self, name)
-            if value is not None and not re.fullmatch(pattern, str(value), re.ASCII):
-                raise InputError(f"{name} must look like {example}, not {value!r}.")
-
     @classmethod
-    def take(cls, keywords: dict[str, Any]) -> tuple["Terms", dict[str, Any]]:
-        """Split keywords into the terms and the others."""
-        others = dict(keywords)
-        if own := [f.name for f in fields(Payment) if f.name in others and f.name not in _PAYMENT]:
-            raise InputError(f"A job sets {own[0]} itself. Leave it out.")
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """Check those of a call's `arguments` that are terms. None stands for the default."""
+        given = {name: arguments[name] for name in cls.model_fields if arguments[name] is not None}
+        if "max_minutes" in given:
+            given["max_minutes"] = require_count(
+                option("max_minutes"), given["max_minutes"], 1, MAX_JOB_MINUTES
+            )
+        for name, (pattern, example) in _FORMS.items():
+            if name in given and not re.fullmatch(pattern, str(given[name]), re.ASCII):
+                raise InputError(f"{option(name)} must look like {example}, not {given[name]!r}.")
+        return cls.model_validate(given | vars(pick(Payment, given)))
 
-        def given(*names: str) -> dict[str, Any]:
-            taken = {name: others.pop(name, None) for name in names}
-            return {name: value for name, value in taken.items() if value is not None}
+    @property
+    def payment(self) -> Payment:
+        return pick(Payment, dict(self))
 
-        return cls(Payment(**given(*_PAYMENT)), **given("max_minutes", *_FORMS)), others
 
-    def to_json(self) -> dict[str, Any]:
-        """The keywords that `take` reads, but for `resume`, which concerns one submission only."""
-        payment = {name: getattr(self.payment, name) for name in _PAYMENT if name != "resume"}
-        machine = {name: getattr(self, name) for name in ("max_minutes", *_FORMS)}
-        return _money_as_text(payment | machine)
+class TermsFile(Document):
+    """What one attempt reads. Its `payment` is None on a free device."""
 
-    def minutes_for(self, plan: Workload) -> int:
-        """The maximum runtime."""
-        guess = price_plan(plan, self.payment, instance=self.instance).instance_minutes
-        needed = SAFETY_FACTOR * guess if plan.profile.paid else 0
-        return self.max_minutes or min(max(needed, DEFAULT_MINUTES), MAX_JOB_MINUTES)
+    KIND = "job terms"
 
-    def price(self, plan: Workload, live: Price | None = None) -> CostEstimate:
+    job: str
+    payment: TaskTerms | None
+
+
+class JobAttempt(Stored):
+    """One Hybrid Job on AWS, as the journal has it.
+
+    Attributes:
+        request: What CreateJob is sent, and `inside` what the job then reads.
+        limit: The most that its instance and the tasks of all attempts can cost together.
+        state: As in `JobStatus`.
+        first_missed: When AWS first failed to show it, by AWS's clock.
+        cancelling: It was cancelled while in doubt, so it is stopped if it turns up.
+    """
+
+    request: dict[str, Any]
+    terms: JobTerms
+    inside: TermsFile
+    limit: Dollars
+    state: str = "UNCONFIRMED"
+    arn: str = ""
+    reason: str = ""
+    minutes: int = 0
+    instance_cost: Dollars = ZERO
+    first_missed: AwareDatetime | None = None
+    cancelling: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.request["jobName"]
+
+
+@dataclass(frozen=True)
+class JobLocation:
+    """Where a job lives. All its attempts share the archive and the checkpoints."""
+
+    id: str
+    region: str
+    s3_folder: str
+
+    @property
+    def folder(self) -> str:
+        return f"{self.s3_folder.rstrip('/')}/jobs/evqkan-{self.id}"
+
+    @property
+    def archive(self) -> str:
+        return f"{self.folder}/{ARCHIVE}"
+
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.folder}/checkpoints"
+
+    def terms(self, number: int) -> str:
+        return f"{self.folder}/attempt-{number}/{TERMS}"
+
+
+@dataclass(frozen=True, eq=False)
+class JobQuote:
+    """The price of one attempt at `plan`: offline, unless the device's live `price` is given."""
+
+    plan: Plan
+    terms: JobTerms
+    price: Price | None = None
+
+    def __post_init__(self) -> None:
+        self.plan.check()  # The job would refuse only once it is being paid for.
+
+    def on(self, live: LiveDevice) -> "JobQuote":
+        """The same for the device as it is now."""
+        live.require_available()
+        offline, payment = self.plan.profile, self.terms.payment
+        plan = self.plan.on(live_profile(offline, live.document, payment))
+        return JobQuote(plan, self.terms, live_price(offline, payment, live))
+
+    @cached_property
+    def windows(self) -> Windows:
+        """When the tasks can run. A reservation has hours of its own."""
+        profile = self.plan.profile
+        waits = profile.paid and not self.terms.reservation_arn
+        return Windows.of(json.loads(profile.document) if waits and profile.document else {})
+
+    @cached_property
+    def minutes(self) -> int:
+        """The maximum runtime. The default is enough whenever in the week the job starts."""
+        if self.terms.max_minutes:
+            return self.terms.max_minutes
+        guess = price_plan(self.plan.workload, self.terms.payment, instance=self.terms.instance)
+        needed = SAFETY_FACTOR * guess.instance_minutes if self.plan.profile.paid else 0
+        return min(self.windows.longest_time_for(max(needed, DEFAULT_MINUTES)), MAX_JOB_MINUTES)
+
+    @cached_property
+    def estimate(self) -> CostEstimate:
         """The tasks, and the instance for as long as it may run."""
-        minutes = self.minutes_for(plan)
+        instance = self.terms.instance
         estimate = price_plan(
-            plan,
-            self.payment,
-            instance=self.instance,
-            job_minutes=minutes + MARGIN_MINUTES,
-            price=live,
+            self.plan.workload,
+            self.terms.payment,
+            instance=instance,
+            job_minutes=self.minutes + MARGIN_MINUTES,
+            price=self.price,
         )
         note = (
-            f"The instance, {self.instance}, is priced for its maximum runtime in minutes, "
-            f"{minutes:,} (--max-minutes), and {MARGIN_MINUTES} more to start and stop. "
-            "AWS bills the minutes that are used."
+            f"The instance, {instance}, is priced for its maximum runtime in minutes, "
+            f"{self.minutes:,} ({option('max_minutes')}), and {MARGIN_MINUTES} more to start and "
+            "stop. AWS bills the minutes that are used."
         )
+        if closure := self.windows.longest_time_for(1) - 1:
+            note += (
+                f" The device closes for up to {closure:,} minutes, which a job may sit through."
+            )
         # In whole cents, so that taking it from the cap leaves the tasks every digit of theirs.
         fees = whole_cents(estimate.instance_fees)
         return replace(
             estimate, instance_fees=fees, upper_bound=True, notes=(*estimate.notes, note)
         )
 
+    @property
+    def closure_note(self) -> str:
+        """When the device next opens, if the job could meet a closure."""
+        note = self.windows.closure_note(within=self.minutes)
+        return note and f"{self.plan.profile.name} {note}"
 
-def _money_as_text(value: Any) -> Any:
-    if hasattr(value, "items"):
-        return {name: _money_as_text(item) for name, item in value.items()}
-    return f"{value:f}" if isinstance(value, Decimal) else value
+    def cap(self, ledger: Ledger) -> Cap:
+        if self.terms.max_cost is None:
+            raise missing_cap(self.estimate, "A job's instance is paid for")
+        return Cap(ledger, self.terms.payment, self.estimate)
+
+    def attempt(self, where: JobLocation, number: int, role_arn: str, room: Decimal) -> JobAttempt:
+        """`room` is what the cap leaves for all of the job's tasks and this attempt's instance."""
+        paid, fees = self.plan.profile.paid, self.estimate.instance_fees
+        for_tasks = dict(self.terms) | {"max_cost": room - fees}
+        return JobAttempt(
+            request=self._request(where, number, role_arn),
+            terms=self.terms,
+            inside=TermsFile(job=where.id, payment=TaskTerms(**for_tasks) if paid else None),
+            limit=room if paid else fees,
+        )
+
+    def _request(self, where: JobLocation, number: int, role_arn: str) -> dict[str, Any]:
+        """Attempt `number` has one name and one token, whoever sends it and however often."""
+        profile, terms = self.plan.profile, self.terms
+        name = f"evqkan-{where.id}-{number}"
+        source = {"s3DataSource": {"s3Uri": where.terms(number)}}
+        request: dict[str, Any] = {
+            "jobName": name,
+            "clientToken": name,
+            "roleArn": role_arn,
+            "deviceConfig": {
+                "device": profile.arn if profile.paid else f"local:evqkan/{profile.kind}"
+            },
+            "instanceConfig": asdict(InstanceConfig(terms.instance)),
+            "stoppingCondition": {"maxRuntimeInSeconds": 60 * self.minutes},
+            "algorithmSpecification": {
+                "scriptModeConfig": {
+                    "entryPoint": f"{ENTRY_MODULE}:main",
+                    "s3Uri": where.archive,
+                    "compressionType": "GZIP",
+                },
+                "containerImage": {"uri": terms.image_uri or _base_image(where.region)},
+            },
+            "inputDataConfig": [{"channelName": CHANNEL, "dataSource": source}],
+            "checkpointConfig": {"localPath": "/opt/jobs/checkpoints", "s3Uri": where.checkpoints},
+            "outputDataConfig": {"s3Path": f"{where.folder}/attempt-{number}/data"},
+            "tags": dict(terms.tags),
+        }
+        if profile.paid and (reservation := terms.reservation_arn):
+            request["associations"] = [{"arn": reservation, "type": "RESERVATION_TIME_WINDOW_ARN"}]
+        return request
+
+
+def _base_image(region: str) -> str:
+    """Its address differs from one region to the next only by the region's name."""
+    return retrieve_image(Framework.BASE, "us-east-1").replace("us-east-1", region)

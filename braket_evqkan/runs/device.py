@@ -67,5 +67,6 @@ def open_device(plan: _Plan, payment: Payment) -> Iterator[OpenDevice[_Plan]]:
     def workload_on(profile: Profile) -> Workload:
         return planned_on(profile).workload
 
-    with open_paid_run(plan.profile.name, payment, plan.identity, workload_on) as paid:
+    name = plan.profile.name
+    with open_paid_run(name, payment, plan.identity, workload_on, plan.description) as paid:
         yield OpenDevice(planned_on(paid.profile), paid, generator, paid)

@@ -105,7 +105,11 @@ class Plan(ABC):
     @property
     def identity(self) -> str:
         """The SHA-256 of `description`, by which a ledger or a checkpoint knows this work."""
-        return sha256(json.dumps(self.description, sort_keys=True).encode()).hexdigest()
+        return identity_of(self.description)
+
+
+def identity_of(description: dict[str, JsonValue]) -> str:
+    return sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 import io
 import json
-import time
 from decimal import Decimal
 
 import numpy as np
@@ -12,7 +11,7 @@ from braket_evqkan.cli.main import main
 from braket_evqkan.cost import dispatch
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.executor import DeviceError
-from tests.runs.paid_work import run_work
+from tests.cost.paid_work import run_work
 
 
 def printed(capsys, *arguments, exit_code=0):
@@ -54,7 +53,6 @@ def test_cancelling_frees_the_cap_keeps_the_counts_and_can_be_resumed(aws, stopp
 
 def test_cancelling_finds_a_task_whose_reply_was_lost(aws, capsys, monkeypatch):
     monkeypatch.setattr(dispatch, "OUTAGE_SECONDS", 0)
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     aws.hold, aws.lost_replies = True, 3
     with pytest.raises(DeviceError, match="Could not reach AWS"):
         run_work("ionq")
@@ -69,7 +67,7 @@ def test_a_run_in_use_is_not_cancelled(aws, stopped, capsys):
 
 
 def test_spend_totals_by_run_and_device_and_stores_a_budget(aws, stopped, capsys):
-    run_work("rigetti"), run_work("rigetti")
+    run_work("rigetti"), run_work("rigetti", resume=False)
     report = json.loads(printed(capsys, "spend", "--set-budget", "30", "--json").out)
     assert (Decimal(report["total"]), report["budget"], len(report["runs"])) == (aws.bill, "30", 3)
     assert Decimal(report["devices"]["rigetti"]["cost"]) == Decimal("0.855")

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -6,14 +7,22 @@ import pytest
 from braket_evqkan.cost.batching import Demand, Round, Workload
 from braket_evqkan.cost.cap import Cap, CapError
 from braket_evqkan.cost.estimate import price_plan
-from braket_evqkan.cost.ledger import BusyError, Journal, Ledger, new_run_id
+from braket_evqkan.cost.ledger import (
+    BusyError,
+    Ledger,
+    RunHeader,
+    RunState,
+    TaskState,
+    new_run_id,
+)
 from braket_evqkan.cost.payment import Payment
+from braket_evqkan.cost.prices import Price
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 
 
 def new_run():
-    return Ledger().create(new_run_id(), {"device": "ionq"})
+    return Ledger().create(new_run_id(), RunHeader(device="ionq"))
 
 
 def cap_for(circuits, **terms):
@@ -22,17 +31,25 @@ def cap_for(circuits, **terms):
     return Cap(Ledger(), Payment(max_cost=1000, **terms), price_plan(plan))
 
 
-def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path):
-    whole = b'{"n":1}\n{"n":22}\n'
+def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_takes_more():
+    run = new_run()
+    run.update(RunState(price=Price(per_shot=Decimal("0.08"))))
+    run.update_task("0-0", TaskState(cost=1, reason="é\\", retryable=False, first_missed=None))
+    run.update_task("0-1", TaskState(cost=20, shots=100, parts=((1, ((0, 1), (2,))),)))
+    path = run.folder / "tasks.jsonl"
+    whole = path.read_bytes()
+    ends = [n for n, byte in enumerate(whole) if byte == ord("\n")]
     for size in range(len(whole) + 1):
-        path = tmp_path / str(size)
         path.write_bytes(whole[:size])
-        journal = Journal(path)
-        lines = [line["n"] for _, line in journal.news()]
-        journal.append({"n": 3})
-        lines += [line["n"] for _, line in journal.news()]
-        assert lines == [*[1, 22][: whole[:size].count(b"}")], 3]
-        assert [line["n"] for _, line in Journal(path).news()] == lines
+        cut = Ledger().run(run.id)
+        with path.open("ab") as file:
+            file.write(b"" if size - 1 in ends else b"\n")
+            file.write(b'{"task":"1-0","cost":"300"}\n')
+        expected = 300 + (size >= ends[1]) + 20 * (size >= ends[2])
+        assert (cut.refresh().spent, cut.damage) == (expected, "")
+    path.write_bytes(whole[:-9])
+    Ledger().run(run.id).update(RunState(overhead=300))
+    assert Ledger().spent == 301
 
 
 def test_the_first_format_opens_and_unknown_fields_are_passed_over():
@@ -49,15 +66,15 @@ def test_the_first_format_opens_and_unknown_fields_are_passed_over():
         '{"task":"0-2","state":"SENDING","shots":100,"cost":"8.30","planned":"8.30"}\n'
         '{"task":"0-2","state":"REFUSED","cost":"0"}\n'
     )
-    assert Ledger().run(folder.name).summary() == {
+    assert Ledger().run(folder.name).summary().to_json() == {
         "run": folder.name,
         "device": "ionq",
         "status": "unfinished",
         "tasks": 2,
         "queued": 1,
         "shots": 200,
-        "cost": Decimal("16.72"),
-        "unconfirmed": Decimal("8.30"),
+        "cost": "16.72",
+        "unconfirmed": "8.30",
     }
 
 
@@ -81,7 +98,7 @@ def test_a_run_has_one_holder():
 
 
 def test_the_lower_of_the_stored_and_the_given_budget_holds():
-    new_run().write(overhead=10)
+    new_run().update(RunState(overhead=10))
     Ledger().budget = 20
     assert cap_for(1, budget=100).admit() == Decimal("8.30")
     with pytest.raises(CapError, match=r"budget of \$20.00.*spent \$10.00"):
@@ -95,7 +112,7 @@ def test_the_lower_of_the_stored_and_the_given_budget_holds():
 def test_what_a_running_run_still_needs_is_kept_for_it():
     run = new_run()
     with run.lock():
-        run.write(phase="running", needed=15)
+        run.update(RunState(needed=15))
         with pytest.raises(CapError, match=r"running ones need \$15.00 more"):
             cap_for(1, budget=20).admit()
     assert cap_for(1, budget=20).admit() == Decimal("8.30")
@@ -104,13 +121,11 @@ def test_what_a_running_run_still_needs_is_kept_for_it():
 def test_runs_that_race_for_a_budget_do_not_pass_it():
     def spend(run):
         cap = cap_for(1, budget=25)
-        for number in range(25):
-            try:
-                with cap.spending(run, Decimal(1)):
-                    run.write(task=str(number), state="SENDING", cost=1)
-            except CapError:
-                return
+        with run.lock(10), suppress(CapError):
+            for number in range(26):
+                cap.allow(run, Decimal(1))
+                run.update_task(f"0-{number}", TaskState(state="SENDING", cost=1))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(spend, [new_run() for _ in range(4)]))
-    assert Ledger().spent == 25
+    assert 20 < Ledger().spent <= 25

@@ -52,6 +52,7 @@ class Image:
 class FakeJob:
     arn: str
     request: dict
+    created: datetime
     status: str = "QUEUED"
     facts: dict = field(default_factory=dict)
     process: subprocess.Popen | None = None
@@ -87,7 +88,7 @@ class FakeJobs:
         else:
             self._check(call)
             arn = f"arn:aws:braket:{call.region}:{DEFAULT_ACCOUNT_ID}:job/{uuid.uuid4()}"
-            same = [FakeJob(arn, request)]
+            same = [FakeJob(arn, request, self.aws.clock.now())]
             self.jobs += same
         if self.lost_replies:
             self.lost_replies -= 1
@@ -95,7 +96,12 @@ class FakeJobs:
         return {"jobArn": same[0].arn}
 
     def search_jobs(self, call):
-        mine = [job for job in self.jobs if job.region == call.region]
+        (rule,) = call.body["filters"]
+        require((rule["name"], rule["operator"]) == ("jobName", "EQUAL"), "Unsupported filter")
+        named = [job for job in self.jobs if [job.request["jobName"]] == rule["values"]]
+        mine = [
+            job for job in named if job.region == call.region and self.aws.is_listed(job.created)
+        ]
         return {"jobs": [{"jobArn": job.arn, "jobName": job.request["jobName"]} for job in mine]}
 
     def get_job(self, call, arn):

@@ -15,6 +15,18 @@ SV1 = "arn:aws:braket:::device/quantum-simulator/amazon/sv1"
 DM1 = "arn:aws:braket:::device/quantum-simulator/amazon/dm1"
 SET = "braket.ir.openqasm.program_set"
 MAX_PAYLOAD = 5_000_000
+# Requests a second, and in one burst, by the name of the route's handler.
+RATES = {
+    "create_task": (20, 40),
+    "get_task": (100, 500),
+    "cancel_task": (2, 20),
+    "search_tasks": (5, 50),
+    "get_device": (5, 50),
+    "create_job": (1, 5),
+    "get_job": (5, 25),
+    "cancel_job": (2, 5),
+    "search_jobs": (5, 50),
+}
 SIMULATOR_REGIONS = ("us-east-1", "us-west-1", "us-west-2", "eu-west-2")
 PLAIN = {"x", "y", "z", "h", "s", "si", "t", "ti", "rx", "ry", "rz", "cnot", "swap"}
 RIGETTI_RX = (math.pi, -math.pi, math.pi / 2, -math.pi / 2)
@@ -75,6 +87,14 @@ class Device:
             "deviceStatus": self.status,
             "deviceCapabilities": json.dumps(document),
         }
+
+    def drop_coupler(self, first, second):
+        """Recalibrate, so that the two qubits are no longer connected."""
+        self.calibration = json.loads(json.dumps(self.calibration))
+        graph = self.calibration["paradigm"]["connectivity"]["connectivityGraph"]
+        for one, other in (str(first), str(second)), (str(second), str(first)):
+            graph[one] = [qubit for qubit in graph.get(one, ()) if qubit != other]
+            self.calibration["standardized"]["twoQubitProperties"].pop(f"{one}-{other}", None)
 
     def price(self, shots, milliseconds):
         if self.is_qpu:

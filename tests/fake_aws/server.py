@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from moto.moto_api._internal.models import moto_api_backend
 from moto.server import ThreadedMotoServer
 
+from tests.fake_aws.clock import Clock
 from tests.fake_aws.rules import AwsError
 from tests.fake_aws.service import FakeBraket, LostReply
 
@@ -29,6 +30,7 @@ class Servers:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
         self._moto.start()
+        self._clock = Clock()
         self._braket = _Server(("127.0.0.1", 0), _Handler)
         threading.Thread(target=self._braket.serve_forever, daemon=True).start()
         self.moto_url = f"http://127.0.0.1:{self._moto.get_host_and_port()[1]}"
@@ -43,7 +45,8 @@ class Servers:
     def reset(self):
         """Forget everything, and return the new service."""
         moto_api_backend.reset()
-        self._braket.service = FakeBraket()
+        self._clock.skipped = 0.0
+        self._braket.service = FakeBraket(self._clock)
         return self._braket.service
 
 
@@ -83,6 +86,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     do_GET = do_POST = do_PUT = do_DELETE = answer
+
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(self.server.service.clock.now().timestamp())
 
     def log_message(self, *arguments):
         pass

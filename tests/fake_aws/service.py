@@ -5,8 +5,8 @@ import re
 import threading
 import uuid
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 
@@ -16,7 +16,15 @@ from moto.s3.models import s3_backends
 
 from tests.fake_aws import results
 from tests.fake_aws.circuits import parse, run
-from tests.fake_aws.rules import MAX_PAYLOAD, SET, AwsError, Device, require, standard_devices
+from tests.fake_aws.rules import (
+    MAX_PAYLOAD,
+    RATES,
+    SET,
+    AwsError,
+    Device,
+    require,
+    standard_devices,
+)
 
 PAGE = 5
 
@@ -43,11 +51,13 @@ class FakeTask:
     programs: list
     is_set: bool
     milliseconds: int
+    price: Fraction
+    created: datetime
     status: str = "QUEUED"
     reason: str = ""
     successful_shots: int = 0
     polls: int = 0
-    created: datetime = field(default_factory=lambda: datetime.now(UTC))
+    forgotten: bool = False
 
     @property
     def shots(self):
@@ -63,7 +73,7 @@ class FakeTask:
         unrun = self.status == "CANCELLED" and not self.successful_shots
         if unrun or self.request.get("associations"):
             return Fraction(0)
-        return self.device.price(self.shots, self.milliseconds)
+        return self.price
 
     def summary(self):
         return {
@@ -81,7 +91,8 @@ class FakeTask:
 class FakeBraket:
     """Set its attributes to inject faults, and add routes with `route`."""
 
-    def __init__(self):
+    def __init__(self, clock):
+        self.clock = clock
         self.devices = standard_devices()
         self.tasks = {}
         self.shots_run = Counter()  # By the circuit's text.
@@ -98,7 +109,9 @@ class FakeBraket:
         self.per_shot_up_to = 1000  # More shots a circuit, and IonQ's, come as probabilities.
         self.milliseconds = 40
         self.spending_limit = None
-        self.searchable = True
+        self.search_lag = 0  # Seconds before a search lists a new task or job.
+        self.throttled = Counter()
+        self._allowance = {}
 
         self.tokens = {}
         self.generator = np.random.default_rng(0)
@@ -119,10 +132,33 @@ class FakeBraket:
             if its_method == method and (match := pattern.fullmatch(path)):
                 with self._lock:
                     self.calls[handler.__name__] += 1
+                    self._throttle(handler.__name__)
                     if self.errors[handler.__name__]:
                         raise self.errors[handler.__name__].popleft()
                     return handler(call, *match.groups())
         raise AwsError("UnknownOperationException", f"{method} {path}", 404)
+
+    def _throttle(self, name):
+        rate, burst = RATES[name]
+        left, then = self._allowance.get(name, (burst, now := self.clock.monotonic()))
+        left = min(left + rate * (now - then), burst)
+        self._allowance[name] = (left - (left >= 1), now)
+        if left < 1:
+            self.throttled[name] += 1
+            raise AwsError("ThrottlingException", "Rate exceeded", 429)
+
+    def is_listed(self, created):
+        return (self.clock.now() - created).total_seconds() >= self.search_lag
+
+    def spoil_result(self, task, how, name="results.json"):
+        """Make a file of the task's "gone" or "cut", or replace it with the document `how`."""
+        bucket, key = task.request["outputS3Bucket"], f"{task.directory}/{name}"
+        if how == "gone":
+            _s3().delete_object(bucket, key)
+        else:
+            whole = _s3().get_object(bucket, key).value
+            content = whole[: len(whole) // 2] if how == "cut" else json.dumps(how).encode()
+            _s3().put_object(bucket, key, content)
 
     @property
     def bill(self):
@@ -190,7 +226,8 @@ class FakeBraket:
                 require(rule["operator"] == "EQUAL", "Unsupported filter")
                 tasks = [task for task in tasks if task.summary().get(name) == value]
         start = int(call.body.get("nextToken", 0))
-        tasks = tasks[start:] if self.searchable else []
+        tasks = [task for task in tasks if self.is_listed(task.created) and not task.forgotten]
+        tasks = tasks[start:]
         more = {"nextToken": str(start + PAGE)} if tasks[PAGE:] else {}
         return {"quantumTasks": [task.summary() for task in tasks[:PAGE]], **more}
 
@@ -200,7 +237,7 @@ class FakeBraket:
         return self.devices[arn]
 
     def _task(self, call, arn):
-        if arn not in self.tasks or arn.split(":")[3] != call.region:
+        if arn not in self.tasks or self.tasks[arn].forgotten or arn.split(":")[3] != call.region:
             raise AwsError("ResourceNotFoundException", f"Task '{arn}' not found", 404)
         return self.tasks[arn]
 
@@ -211,6 +248,8 @@ class FakeBraket:
         require(call.size <= MAX_PAYLOAD, "The request is larger than 5 MB")
         require(len(request.get("tags", {})) <= 50, "Too many tags")
         require(request["outputS3Bucket"] in _s3().buckets, "The bucket does not exist")
+        require(request["outputS3Bucket"].startswith("amazon-braket-"), "No access to the bucket")
+        require("./" not in request["outputS3KeyPrefix"], "Bad key prefix")
         if not device.is_qpu and self.statuses.count("QUEUED") >= 50:
             raise AwsError("ServiceQuotaExceededException", "Too many concurrent tasks", 402)
         action = json.loads(request["action"])
@@ -222,9 +261,13 @@ class FakeBraket:
         )
         device.check_shots(request["shots"], len(programs), is_set, debias, reserved)
         for program in programs:
+            require(not (debias and "verbatim" in program["source"]), "Verbatim is not debiased")
             device.check_circuit(parse(program["source"]), reserved)
         arn = f"arn:aws:braket:{call.region}:{DEFAULT_ACCOUNT_ID}:quantum-task/{uuid.uuid4()}"
-        task = FakeTask(arn, device, request, programs, is_set, self.milliseconds)
+        price = device.price(request["shots"], self.milliseconds)
+        task = FakeTask(
+            arn, device, request, programs, is_set, self.milliseconds, price, self.clock.now()
+        )
         if self.spending_limit is not None:
             within = Fraction(self.bill) + task.cost <= self.spending_limit
             require(within, "The task's cost exceeds the remaining spending limit")

@@ -11,22 +11,17 @@ from moto.moto_api._internal.models import moto_api_backend
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.executor import DeviceError
-from braket_evqkan.errors import EVQKANError, InputError
+from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import list_jobs, open_job, prediction_job
 from braket_evqkan.jobs.job import JobError
 from tests.fake_aws.jobs import read
 from tests.fake_aws.rules import RIGETTI, AwsError
 
 
-@pytest.fixture(autouse=True)
-def no_waits_between_retries(monkeypatch):
-    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
-
-
 @pytest.fixture
 def spec(model, table):
     def make(**keywords):
-        keywords = {"device": "rigetti", "shots": 200, "max_cost": 10} | keywords
+        keywords = {"device": "rigetti", "shots": 200, "max_cost": 10, "max_minutes": 60} | keywords
         return prediction_job(model, table.head(2), **keywords)
 
     return make
@@ -39,7 +34,7 @@ def cap_inside(job):
 
 @pytest.mark.parametrize("device", ["exact", "rigetti"])
 def test_no_job_is_submitted_without_a_cap_that_covers_its_runtime(aws, service, spec, device):
-    with pytest.raises(CapError, match=r"(?s)no cap was given.*job instance \$0\.13.*--max-cost"):
+    with pytest.raises(CapError, match=r"(?s)no cap was given.*job instance \$0\.13.*max_cost="):
         spec(device=device, max_cost=None).submit()
     with pytest.raises(CapError, match=r"(?s)above its cap.*job instance \$13\.81"):
         spec(device=device, max_minutes=7200).submit()
@@ -111,20 +106,22 @@ def test_a_request_that_never_arrived_is_sent_again_unchanged_or_given_up(aws, s
 
     fail_to_submit(shots=400)
     (other,) = (each for each in list_jobs() if each.id != job.id)
-    assert other.cancel().held == 0
+    assert other.cancel().held == 10
+    aws.clock.sleep(1800)
+    assert other.status().held == 0
     assert len(service.jobs) == 1
 
 
 def test_the_same_work_is_a_second_job_only_on_request(service, spec):
     first = spec().submit()
-    with pytest.raises(JobError, match=f"Job {first.id} is QUEUED.*--new-run"):
+    with pytest.raises(JobError, match=f"Job {first.id} is QUEUED.*resume=False"):
         spec(max_cost=20, tags={"try": "2"}).submit()
     service.end("FAILED")
     assert spec().submit().id == first.id
     assert spec(resume=False).submit().id != first.id
     checkpoints = [job.request["checkpointConfig"]["s3Uri"] for job in service.jobs]
     assert checkpoints[0] == checkpoints[1] != checkpoints[2]
-    with pytest.raises(InputError, match="not a job of this work"):
+    with pytest.raises(InputError, match=r"other options.*differ in shots"):
         spec(shots=400, resume=first.id).submit()
 
 
@@ -169,7 +166,7 @@ def test_a_live_job_holds_its_cap_against_the_budget(aws, service, spec, model, 
     job = spec().submit()
     assert Ledger().run(job.id).unconfirmed == 10
     with pytest.raises(CapError, match="would pass the budget"):
-        model.run(table.head(2), device="rigetti", shots=200, max_cost=5)
+        model.run(table.head(3), device="rigetti", shots=200, max_cost=5)
     with pytest.raises(CapError, match="would pass the budget"):
         spec(shots=400).submit()
     assert job.cancel().cost == Ledger().spent == aws.bill == 0
@@ -185,13 +182,13 @@ def test_a_refusal_holds_nothing_and_can_be_put_right(service, spec):
 
 
 def test_what_is_wrong_with_the_account_is_said_plainly(aws, service, spec, monkeypatch):
-    with pytest.raises(DeviceError, match=r"write s3://no-such\.bucket/.*NoSuchBucket"):
-        spec(s3_folder="s3://no-such.bucket").submit()
-    boto3.client("s3").create_bucket(Bucket="elsewhere")
+    with pytest.raises(DeviceError, match=r"write s3://amazon-braket-no\.bucket/.*NoSuchBucket"):
+        spec(s3_folder="s3://amazon-braket-no.bucket").submit()
+    boto3.client("s3").create_bucket(Bucket="amazon-braket-far")
     with pytest.raises(DeviceError, match="bucket is in another region"):
-        spec(s3_folder="s3://elsewhere/work/").submit()
+        spec(s3_folder="s3://amazon-braket-far/work/").submit()
     moto_api_backend.reset()
-    with pytest.raises(DeviceError, match=r"no role named.*--role-arn"):
+    with pytest.raises(DeviceError, match=r"no role named.*role_arn"):
         spec().submit()
     aws.devices[RIGETTI].status = "OFFLINE"
     with pytest.raises(DeviceError, match="is offline"):
@@ -210,12 +207,3 @@ def test_a_job_that_aws_calls_completed_but_that_left_nothing_has_failed(service
     service.end("COMPLETED")
     with pytest.raises(JobError, match=r"(?s)is FAILED.*without a result.*job resume"):
         job.result()
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [({"shots": 10}, "does the same work"), ({"debias": True}, "keeps its debias")],
-)
-def test_a_resume_cannot_change_the_work(service, spec, change, message):
-    with pytest.raises(EVQKANError, match=message):
-        spec().submit().resume(**change)

@@ -39,6 +39,6 @@ def test_a_local_job_runs_the_archive_cannot_reach_aws_and_resumes(aws, model, t
 
 @pytest.mark.parametrize(("device", "free"), [("ionq", "emulator:ionq"), ("sv1", "local")])
 def test_a_local_job_refuses_a_paid_device(model, table, device, free):
-    with pytest.raises(InputError, match=f"never spends.*--device {free},"):
+    with pytest.raises(InputError, match=f"never spends.*device='{free}',"):
         prediction_job(model, table, device=device, max_cost=10_000).run_locally()
     assert not list_jobs()

@@ -14,6 +14,7 @@ from braket_evqkan import EVQKANClassifier, load
 from braket_evqkan.cli.main import main
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.paid_run import RepeatError
 from braket_evqkan.devices.catalog import ARNS, builtin_document
 from braket_evqkan.jobs import open_job, prediction_job, training_job
 from braket_evqkan.jobs.job import JobError
@@ -89,9 +90,8 @@ def test_a_job_that_ran_out_of_time_and_lost_its_checkpoints_pays_nothing_twice(
     aws, service, model, table, capsys
 ):
     rows = table.head(3)
-    spec = prediction_job(
-        model, rows, device="ionq", shots=2000, max_cost=2000, keep="owner", tags={"team": "a"}
-    )
+    keywords = {"device": "ionq", "shots": 2000, "max_cost": 2000}
+    spec = prediction_job(model, rows, keep="owner", tags={"team": "a"}, **keywords)
     job = spec.submit()
     service.unmirrored = ("device.json", "tasks.jsonl", "counts.jsonl")
     hold_after(aws, 2)
@@ -123,7 +123,12 @@ def test_a_job_that_ran_out_of_time_and_lost_its_checkpoints_pays_nothing_twice(
     assert aws.calls.total() == calls
     with pytest.raises(JobError, match="is COMPLETED, so nothing was sent"):
         job.resume()
-    assert spec.submit().id != job.id
+    with pytest.raises(RepeatError, match=f"already paid.*\\n.*evqkan job result {job.id}"):
+        spec.submit()
+    with pytest.raises(RepeatError, match=f"evqkan job result {job.id}"):
+        model.run(rows, "ionq", 2000, max_cost=2000)
+    assert prediction_job(model, rows, **keywords, resume=job.id).submit().id == job.id
+    assert len(service.jobs) == 2
 
 
 def test_the_cap_holds_inside_the_job_for_tasks_and_the_whole_runtime(aws, service, model, table):

@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.errors import EVQKANError, InputError
-from braket_evqkan.jobs import archive, frames, open_job, prediction_job, training_job
-from braket_evqkan.jobs.work import Work
+from braket_evqkan.jobs import open_job, prediction_job, training_job, work
+from braket_evqkan.jobs.work import StoredTable, Work
+from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.tables import Schema
+from braket_evqkan.training.device.options import TuneOptions
 
 
 def through_json(frame):
-    text = json.dumps(frames.frame_to_json(frame), allow_nan=False)
-    return frames.frame_from_json(json.loads(text))
+    text = json.dumps(StoredTable.of(frame).model_dump(mode="json"), allow_nan=False)
+    return StoredTable.model_validate(json.loads(text)).to_frame()
 
 
 @given(st.lists(st.floats(), min_size=1))
@@ -54,19 +56,19 @@ def test_arrays_train_in_the_job_as_they_do_here(targets):
     generator = np.random.default_rng(0)
     X, y = generator.random((8, 2)), generator.random((8, *targets))
     model = EVQKANRegressor(n_splines=np.int64(4), max_iter=2)
-    work = Work.describe(model, X, y, {}, None)
-    assert work.model.fit(work.X, work.y).fingerprint() == model.fit(X, y).fingerprint()
-    assert work.model.target_names_ == model.target_names_
+    sent = Work.describe(model, X, y, RunOptions(), TuneOptions())
+    assert sent.model.fit(sent.X, sent.y).fingerprint() == model.fit(X, y).fingerprint()
+    assert sent.model.target_names_ == model.target_names_
 
 
 def test_the_archive_holds_source_and_json_and_no_unused_column(model, table):
-    packed = archive.pack(Work.describe(model, table, None, {}, None).files())
+    packed = work.pack(Work.describe(model, table, None, RunOptions()).files())
     with tarfile.open(fileobj=io.BytesIO(packed)) as tar:
         others = [name for name in tar.getnames() if not name.endswith(".py")]
-        work = tar.extractfile("work.json").read()
+        sent = tar.extractfile("work.json").read()
     assert others == ["work.json"]
-    assert b"person" not in work
-    assert [column["name"] for column in json.loads(work)["X"]["columns"]] == ["size", "kind"]
+    assert b"person" not in sent
+    assert [column["name"] for column in json.loads(sent)["X"]["columns"]] == ["size", "kind"]
 
 
 def test_caches_and_stray_files_stay_at_home(tmp_path, monkeypatch):
@@ -76,14 +78,14 @@ def test_caches_and_stray_files_stay_at_home(tmp_path, monkeypatch):
     for name in [*wanted, *(f"package/{name}" for name in stray)]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    monkeypatch.setattr(archive, "PACKAGE", tmp_path / "package")
-    with tarfile.open(fileobj=io.BytesIO(archive.pack({}))) as tar:
+    monkeypatch.setattr(work, "PACKAGE", tmp_path / "package")
+    with tarfile.open(fileobj=io.BytesIO(work.pack({}))) as tar:
         assert tar.getnames() == wanted
 
 
 def test_a_downloaded_archive_cannot_write_outside_its_folder(tmp_path):
     with pytest.raises(InputError, match="outside its folder"):
-        archive.unpack(archive.pack({"../escaped": b"x"}), tmp_path / "output")
+        work.unpack(work.pack({"../escaped": b"x"}), tmp_path / "output", "It")
     assert not (tmp_path / "escaped").exists()
 
 
@@ -94,8 +96,9 @@ def test_a_downloaded_archive_cannot_write_outside_its_folder(tmp_path):
         ({"instance": "m5.large"}, "instance must look like ml.m5.large"),
         ({"instance": "ml.p3.2xlarge"}, "No price is known for the instance"),
         ({"role_arn": "admin"}, "role_arn must look like"),
-        ({"ledger": "here"}, "A job sets ledger itself"),
-        ({"steps": 3}, "no option 'steps'"),
+        ({"s3_folder": "s3://my-lab/x"}, "only buckets whose names start with amazon-braket-"),
+        ({"s3_folder": "s3://amazon-braket-lab/a/../b"}, "takes no folder that has"),
+        ({"resume": None}, "resume must be"),
         ({"device": "rigetti", "debias": True}, "Only IonQ"),
         ({"device": "emulator:absent.json"}, "no file 'absent.json'"),
         ({"keep": ["name"]}, "no column 'name'"),
@@ -138,6 +141,6 @@ def test_bad_rows_and_models_are_refused(model, table, monkeypatch):
         prediction_job("model.json", table)
     with pytest.raises(InputError, match="There is no job 'x'"):
         open_job("x")
-    monkeypatch.setattr(frames, "MAX_CELLS", 10)
+    monkeypatch.setattr(work, "MAX_CELLS", 10)
     with pytest.raises(InputError, match="48 cells"):
         prediction_job(model, table)

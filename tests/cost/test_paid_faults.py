@@ -2,27 +2,20 @@
 
 import re
 import shutil
-import time
 from decimal import Decimal
 
-import boto3
 import pytest
 
 from braket_evqkan.cost import dispatch
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger, new_run_id
+from braket_evqkan.devices.aws import THROTTLED_TRIES
 from braket_evqkan.devices.executor import DeviceError, UnavailableError
+from tests.cost.paid_work import run_work
 from tests.fake_aws.rules import AwsError
 from tests.fake_aws.service import Failure
-from tests.runs.paid_work import run_work
 
 THROTTLED = AwsError("ThrottlingException", "Rate exceeded", 429)
-
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    sleep = time.sleep
-    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.005)))
 
 
 def assert_each_ran_once(aws, circuits, shots=100):
@@ -64,7 +57,7 @@ def test_a_failed_set_with_no_result_file_is_sent_again(aws):
 
 def test_a_retry_waits_for_a_cap_that_covers_it(aws):
     aws.failures.append(Failure((0,)))
-    with pytest.raises(CapError, match=r"raise --max-cost .* to 0\.77 or more"):
+    with pytest.raises(CapError, match=r"raise max_cost to 0\.77 or more"):
         run_work("rigetti", max_cost="0.43")
     with pytest.raises(CapError, match=r"with the \$0\.43 that it has spent, comes to \$0\.77"):
         run_work("rigetti", max_cost="0.76")
@@ -103,9 +96,10 @@ def test_throttling_quotas_and_server_errors_are_waited_out(aws):
 
 def test_an_outage_that_lasts_stops_the_run_and_loses_nothing(aws, monkeypatch):
     monkeypatch.setattr(dispatch, "OUTAGE_SECONDS", 0)
-    aws.on_create = lambda task: aws.errors["create_task"].extend([THROTTLED] * 3)
+    aws.on_create = lambda task: aws.errors["create_task"].extend([THROTTLED] * THROTTLED_TRIES)
     with pytest.raises(UnavailableError, match=r"(?s)Rate exceeded.*run the same command again"):
         run_work("ionq")
+    assert Ledger().spent == aws.bill
     aws.on_create = lambda task: None
     run_work("ionq", max_cost="24.90")
     assert_each_ran_once(aws, 3)
@@ -128,7 +122,7 @@ def test_either_the_token_or_the_search_finds_a_task_with_no_reply(aws, monkeypa
     if unreliable == "tokens":
         aws.tokens.clear()
     else:
-        aws.searchable = False
+        aws.search_lag = 10**6
     run_work("ionq", max_cost="24.90")
     assert_each_ran_once(aws, 3)
 
@@ -152,13 +146,13 @@ def test_a_poll_timeout_leaves_tasks_queued_for_the_same_command(aws):
 
 
 def test_an_independent_run_is_not_told_to_repeat_its_command(aws):
-    assert "replace --new-run with --resume" in stop_with_tasks_queued(aws, resume=False)
+    assert "replace resume=False with resume='" in stop_with_tasks_queued(aws, resume=False)
 
 
 def test_other_work_warns_of_tasks_that_were_left_queued(aws, caplog):
     stop_with_tasks_queued(aws)
     aws.hold = False
-    run_work("ionq", 1, identity="b")
+    run_work("ionq", 1, identity="b", resume=False)
     assert "was left with tasks queued" in caplog.text
 
 
@@ -168,13 +162,13 @@ def test_ctrl_c_says_what_is_queued_and_how_to_go_on(aws, monkeypatch):
 
     aws.hold = True
     with monkeypatch.context() as patch:
-        patch.setattr(time, "sleep", interrupt)
+        patch.setattr(aws.clock, "sleep", interrupt)
         with pytest.raises(
-            KeyboardInterrupt, match=r"(?s)queued.*: 3.*runs cancel.*--resume"
+            KeyboardInterrupt, match=r"(?s)queued.*: 3.*runs cancel.*resume="
         ) as stop:
             run_work("ionq")
     aws.release()
-    run_work("ionq", resume=re.search(r"--resume ([\w-]+)", str(stop.value))[1])
+    run_work("ionq", resume=re.search(r"resume='([\w-]+)", str(stop.value))[1])
     assert_each_ran_once(aws, 3)
 
 
@@ -199,14 +193,3 @@ def test_instance_time_counts_against_the_cap_while_tasks_wait(aws):
     with pytest.raises(CapError, match=r"above its cap of \$26\.00"):
         run_work("ionq", max_cost=26, overhead=lambda: Decimal(aws.calls["get_task"]) / 10)
     assert Ledger().spent == Decimal("26.10")
-
-
-def test_a_result_that_was_deleted_is_not_paid_for_again(aws):
-    stop_with_tasks_queued(aws, count=1)
-    aws.release()
-    (task,) = aws.tasks.values()
-    bucket, key = task.request["outputS3Bucket"], f"{task.directory}/results.json"
-    boto3.client("s3").delete_object(Bucket=bucket, Key=key)
-    with pytest.raises(DeviceError, match="removed from S3"):
-        run_work("ionq", 1)
-    assert len(aws.tasks) == 1

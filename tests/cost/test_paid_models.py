@@ -67,7 +67,7 @@ def test_the_estimate_is_the_bill_on_either_side_of_a_shot_limit(
     [
         ("rigetti", {"precision": 0.03}),
         ("rigetti", {"extrapolation": True, "reference_rows": 4}),
-        ("ionq", {"debias": True, "native": False}),
+        ("ionq", {"debias": True}),
         ("sv1", {"synthesis": "toffoli"}),
     ],
 )
@@ -121,7 +121,7 @@ def test_the_sdk_reads_the_services_results_as_the_ledger_has_them(aws, models, 
     log = Ledger().run(result.receipt["run_id"])
     first, retry = (AwsQuantumTask(arn).result() for arn in aws.tasks)
     theirs = [first[0][0], first[2][0], first[3][0], retry]
-    ours = [entry for place in log.tasks for entry in log.results(place) if entry]
+    ours = [entry[0] for place in log.tasks for entry in log.results(place) if entry]
     assert [Counts.from_result(entry).to_dicts()[0] for entry in theirs] == [
-        entry["counts"] for entry in ours
+        entry.by_bits() for entry in ours
     ]

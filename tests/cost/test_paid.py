@@ -9,11 +9,12 @@ from braket_evqkan.cost import paid_run
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.delivery import delivering
 from braket_evqkan.cost.dispatch import digest
-from braket_evqkan.cost.ledger import BusyError, Ledger
-from braket_evqkan.devices.executor import DeviceError, Task
+from braket_evqkan.cost.ledger import BusyError, Ledger, RunState
+from braket_evqkan.cost.paid_run import RepeatError
+from braket_evqkan.devices.executor import DeviceError, TaskPayload
 from braket_evqkan.errors import InputError
+from tests.cost.paid_work import run_work
 from tests.fake_aws.rules import GARNET, IONQ, RIGETTI, AwsError
-from tests.runs.paid_work import run_work
 
 RESERVATION = "arn:aws:braket:us-east-1:123456789012:reservation/1f"
 
@@ -66,7 +67,7 @@ def test_large_circuits_are_spread_to_fit_the_payload(aws):
 
 
 def test_without_a_cap_the_estimate_is_shown_and_aws_is_not_asked(aws):
-    with pytest.raises(CapError, match=r"(?s)no cap.*\$24\.90.*--max-cost 24\.90"):
+    with pytest.raises(CapError, match=r"(?s)no cap.*\$24\.90.*max_cost=24\.90"):
         run_work("ionq", max_cost=None)
     assert not aws.calls
 
@@ -82,10 +83,10 @@ def test_work_above_the_limit_sends_nothing_and_leaves_no_run(aws, terms):
 def test_a_budget_holds_across_runs_and_when_lowered_during_one(aws):
     run_work("ionq", budget=40)
     with pytest.raises(CapError, match=r"budget of \$40\.00"):
-        run_work("ionq", budget=40)
+        run_work("ionq", identity="b", budget=40)
     aws.on_create = lambda task: setattr(Ledger(), "budget", 40)
     with pytest.raises(CapError, match=r"budget of \$40\.00"):
-        run_work("ionq")
+        run_work("ionq", identity="b")
     assert aws.bill == Decimal("33.20")
 
 
@@ -152,14 +153,25 @@ def test_results_go_to_the_folder_that_was_asked_for(aws):
     assert file["Key"].startswith(f"may/{paid.run_id}/")
 
 
-def test_a_finished_run_shares_no_shots_unless_it_is_named(aws):
-    first, second = run_work("ionq"), run_work("ionq")
-    assert not set(first.receipt()["task_arns"]) & set(second.receipt()["task_arns"])
-    assert run_work("ionq", resume=first.run_id).receipt() == first.receipt()
+def test_finished_work_is_refused_unless_its_run_is_named_or_a_new_one_asked_for(aws, caplog):
+    first = run_work("ionq")
+    ways = rf"(?s){first.run_id} has already paid \$24\.90.*resume='{first.run_id}'.*resume=False"
+    calls = aws.calls.total()
+    with pytest.raises(RepeatError, match=ways):
+        run_work("ionq")
+    assert aws.calls.total() == calls
+    Ledger().budget = 0
+    assert run_work("ionq", resume=first.run_id, max_cost=0).receipt() == first.receipt()
+    assert f"from the shots of run {first.run_id}" in caplog.text
+    Ledger().budget = None
     with delivering():
-        run_work("ionq"), run_work("ionq")
-    assert len(aws.tasks) == 12
-    assert [run.status for run in Ledger().runs()] == ["finished"] * 4
+        second = run_work("ionq", resume=False)
+        with pytest.raises(RepeatError, match="has already paid"):
+            run_work("ionq")
+        run_work("ionq", identity="b")
+    assert not set(first.receipt()["task_arns"]) & set(second.receipt()["task_arns"])
+    assert len(aws.tasks) == 9
+    assert [run.status for run in Ledger().runs()] == ["finished"] * 3
 
 
 def test_a_crash_before_the_output_costs_nothing(aws):
@@ -168,11 +180,17 @@ def test_a_crash_before_the_output_costs_nothing(aws):
     assert len(aws.tasks) == 6
 
 
-@pytest.mark.parametrize("other", [{"resume": False}, {"identity": "b"}, {"debias": True}])
-def test_independent_or_other_work_leaves_an_unfinished_run_alone(aws, other):
+@pytest.mark.parametrize("other", [{"identity": "b"}, {"debias": True}])
+def test_other_work_waits_for_a_stopped_run_on_its_device(aws, other):
     crashed = crash_before_the_output(count=1)
-    assert run_work("ionq", 1, **other).run_id != crashed.run_id
-    assert len(aws.tasks) == 2
+    ways = rf"(?s)Run {crashed.run_id} on ionq is unfinished.*resume='.*runs abandon.*resume=False"
+    with pytest.raises(RepeatError, match=ways):
+        run_work("ionq", 1, **other)
+    assert len(aws.tasks) == 1
+    run_work("rigetti", 1, identity="b")
+    assert run_work("ionq", 1, resume=False, **other).run_id != crashed.run_id
+    assert run_work("ionq", 1).run_id == crashed.run_id
+    assert len(aws.tasks) == 3
 
 
 def test_a_run_is_not_resumed_for_other_work_circuits_or_accounts(aws, monkeypatch):
@@ -197,8 +215,8 @@ def test_a_resume_keeps_the_limits_and_calibration_that_the_run_began_with(aws):
 
 def test_the_same_work_is_refused_while_another_process_has_it(aws):
     run = crash_before_the_output().log
-    run.write(phase="running")
-    with run.lock(), pytest.raises(BusyError, match=r"in use.*--new-run"):
+    run.update(RunState(phase="running"))
+    with run.lock(), pytest.raises(BusyError, match=r"in use.*resume=False"):
         run_work("ionq")
     assert len(aws.tasks) == 3
 
@@ -217,7 +235,7 @@ def test_the_same_work_begun_a_moment_earlier_is_noticed(aws, monkeypatch):
 
 def test_the_digest_ignores_rounding_and_nothing_else():
     def of(source, shots=10):
-        return digest(Task([source], shots, 2, True))
+        return digest(TaskPayload([source], shots, 2, True))
 
     assert of("rz(0.25) $1;\nrx(1e-17) $1;") == of("rz(0.25000000000000006) $1;\nrx(-0.0) $1;")
     others = [of("rz(0.25) $1;"), of("rz(0.26) $1;"), of("rz(0.25) $2;"), of("rz(0.25) $1;", 11)]
@@ -239,9 +257,12 @@ def test_a_device_that_cannot_be_used_gets_a_plain_message(aws, device, change, 
     assert not Ledger().runs()
 
 
-def test_a_simulator_in_a_region_without_braket(aws, monkeypatch):
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-central-1")
-    with pytest.raises(DeviceError, match=r"not offered in your AWS region, eu-central-1.*us-east"):
+@pytest.mark.parametrize("region", ["eu-central-1", "eu-north-1"])
+def test_a_simulator_in_a_region_that_has_none(aws, monkeypatch, region):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", region)
+    with pytest.raises(
+        DeviceError, match=f"SV1 is not offered in your AWS region, {region}.*us-east"
+    ):
         run_work("sv1")
     assert run_work("rigetti").receipt()["region"] == "us-west-1"
 

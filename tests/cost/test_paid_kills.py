@@ -13,8 +13,8 @@ import pytest
 from braket_evqkan import EVQKANRegressor, estimate_cost
 from braket_evqkan.cli.main import main
 from braket_evqkan.cost.ledger import Ledger
+from tests.cost import doomed
 from tests.fake_aws.service import Failure
-from tests.runs import doomed
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
 

@@ -18,11 +18,8 @@ from braket_evqkan.cli.main import main
 
 PACKAGE = Path(braket_evqkan.__file__).parent
 # The lines between which something is sent, received or written.
-WATCHED = {
-    str(PACKAGE / name)
-    for name in ("cli/predict.py", "cost/bookkeeping.py", "devices/aws.py", "runs/paid_claim.py")
-}
-WATCHED_FUNCTIONS = {"append", "write_atomically", "create"}
+WATCHED = {str(PACKAGE / name) for name in ("cli/predict.py", "cost/paid_run.py", "devices/aws.py")}
+WATCHED_FUNCTIONS = {"append", "write_atomically", "create", "send", "collect", "recover"}
 
 
 def warm_up():
