@@ -16,10 +16,9 @@ import pandas as pd
 from joblib import Parallel, delayed
 from pages import add_write_option, publish, table
 from sklearn import datasets
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, read_table
-from braket_evqkan.estimators.holdout import score_rows, split_rows
+from braket_evqkan.estimators.holdout import Rows, score_on_test, split_rows
 
 Case = tuple[str, pd.DataFrame, Any, bool]
 
@@ -67,19 +66,16 @@ def drawn_tables() -> Iterator[Case]:
 def one_split(X: pd.DataFrame, y: Any, classify: bool, seed: int) -> list[list[float]]:
     """For each target: exact, shots, linear, constant, boosting, acceptance and seconds."""
     logging.disable(logging.WARNING)
-    train, test = ((X.iloc[rows], y.iloc[rows]) for rows in split_rows(len(X), seed))
+    train, test = ((X.iloc[rows], y.iloc[rows]) for rows in split_rows(np.arange(len(X)), seed))
     began = time.process_time()
     model = (EVQKANClassifier if classify else EVQKANRegressor)(random_state=seed).fit(*train)
     seconds = time.process_time() - began
-    found = score_rows(model, train, test, split="random", seed=seed)
-    known, new = (model.schema_.encode(rows).values for rows, _ in (train, test))
-    boosting = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
+    found = score_on_test(model, Rows(*train), Rows(*test), seed).held_out.model_dump()
     lines = []
-    for target, scores in found["scores"].items():
-        actual = [pd.DataFrame(targets)[target] for _, targets in (train, test)]
-        boosted = boosting(random_state=seed).fit(known, actual[0]).score(new, actual[1])
-        own = [score["accuracy" if classify else "r2"] for score in scores.values()]
-        lines.append([*own, boosted, found["median_acceptance"], seconds])
+    for scores in found["scores"].values():
+        names = ("exact", "shots", "linear", "constant", "boosting")
+        own = [scores[name]["accuracy" if classify else "r2"] for name in names]
+        lines.append([*own, found["median_acceptance"], seconds])
     return lines
 
 

@@ -41,7 +41,8 @@ def test_every_argument_is_spelled_out_and_described(function):
 @pytest.mark.parametrize(
     ("function", "kinds", "left_out"),
     [
-        (EVQKANRegressor.__init__, [Hyperparameters], ()),
+        (EVQKANRegressor.__init__, [Hyperparameters], ["class_weight"]),
+        (EVQKANClassifier.__init__, [Hyperparameters], ()),
         (EVQKANRegressor.run, [RunOptions, Payment], ()),
         (EVQKANRegressor.tune, [TuneOptions, RunOptions, Payment], UNSUPPORTED),
         (estimate_cost, [TuneOptions, RunOptions], ()),

@@ -28,9 +28,6 @@ def run(args: argparse.Namespace) -> None:
     )
     note(f"Training on {TRAINING_ROWS} points of exp(sin(x0² + x1²) + sin(x2² + x3²)), in [-1, 1].")
     model = EVQKANRegressor(random_state=args.seed).fit(x, y)
-    model.held_out_ = {
-        "summary": f"That is {abs(model.predict(x_test) - y_test).mean():.3f} on average here."
-    }
     circuits = model.circuits(x_test[0])
     gates = sum(len(step.target) == 2 for step in circuits[0].instructions)
     note(

@@ -1,54 +1,127 @@
 """Train a model on every row of a table, and report its score on held-out rows."""
 
 import argparse
+import textwrap
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
 from braket_evqkan.cli.table_options import (
     DATA_HELP,
+    about_file,
     add_columns_option,
     add_table_options,
+    read_labelled,
     read_rows,
     source_file,
+    source_name,
 )
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.files import check_output
 
-SETTINGS = ("n_qubits", "n_layers", "n_splines", "wiring", "observable", "max_iter")
-METRICS = {"r2": ("R²", ".4f"), "rmse": ("RMSE", ".4g"), "accuracy": ("accuracy", ".4f")}
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from braket_evqkan.estimators.holdout import Order, Rows
+    from braket_evqkan.estimators.loading import Estimator
+    from braket_evqkan.model.held_out import HeldOut
+
+SETTINGS = ("n_qubits", "n_layers", "n_splines", "wiring", "observable", "max_iter", "class_weight")
+# A score on fewer rows than this depends much on which rows they are.
+FEW_ROWS = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     add_columns_option(parser, "--target", "the column to predict", required=True)
-    parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="MODEL", help="the model file to write"
+    )
     parser.add_argument(
         "--task",
         choices=["regression", "classification"],
-        help="unless given, text or up to 10 recurring whole numbers are classes",
+        help="predict amounts or classes (default: classes if the target holds text, or up to 10 "
+        "recurring whole numbers)",
     )
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="of the split and the fit")
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the seed of the split, the training and the simulated shots (default: 0)",
+    )
     add_json_option(parser)
 
-    held_out = parser.add_argument_group("held-out rows (a random fifth unless given)")
-    choice = held_out.add_mutually_exclusive_group()
-    choice.add_argument("--test", metavar="FILE", help="score on this table's rows")
-    choice.add_argument("--group", metavar="COLUMN", help="hold out a fifth of these groups, whole")
-    choice.add_argument("--no-score", action="store_true", help="skip the score and its extra fit")
+    rows = parser.add_argument_group("how rows count")
+    rows.add_argument(
+        "--group",
+        metavar="COLUMN",
+        help="keep the rows that share a value in this column, such as a patient, on one side of "
+        "every split; the column is not a feature",
+    )
+    rows.add_argument(
+        "--weight",
+        metavar="COLUMN",
+        help="count each row as much as this column says, in training and in the scores; the "
+        "column is not a feature",
+    )
+    rows.add_argument(
+        "--class-weight",
+        choices=["balanced"],
+        help="make every class count the same in training, however few rows it has",
+    )
+    rows.add_argument(
+        "--keep-outliers",
+        action="store_true",
+        help="train on every value as it is, even one that looks mistyped",
+    )
 
-    model = parser.add_argument_group("the model (chosen from the data unless given)")
-    model.add_argument("--preset", choices=["default", "paper"], help="paper: the published method")
+    held_out = parser.add_argument_group("scoring (default: on a random fifth of the rows)")
+    choice = held_out.add_mutually_exclusive_group()
+    choice.add_argument("--test", metavar="FILE", help="score the model on this table's rows")
+    choice.add_argument(
+        "--cv",
+        type=int,
+        metavar="K",
+        help="cross-validate: split the rows into K parts, and hold out each in turn",
+    )
+    choice.add_argument(
+        "--no-score", action="store_true", help="skip the score, and the extra training it takes"
+    )
+    held_out.add_argument(
+        "--order-by",
+        metavar="COLUMN",
+        help="hold out the rows with the latest dates or highest numbers in this column, which "
+        "stays a feature unless --drop names it",
+    )
+
+    model = parser.add_argument_group("the model")
+    model.add_argument(
+        "--preset",
+        choices=["default", "paper"],
+        help="'paper' is the published method, for features in [0, 1] and targets in [-1, 1]",
+    )
     for name, summary in [
-        ("qubits", "work qubits, 2 to 6"),
-        ("layers", "1, or 3 with the paper preset"),
-        ("splines", "B-splines for each feature"),
+        ("qubits", "the number of work qubits, 2 to 6 (default: chosen from the data)"),
+        ("layers", "the number of layers (default: 1, or 3 with the paper preset)"),
+        ("splines", "the B-splines in each feature's curve (default: chosen from the data)"),
     ]:
         model.add_argument(f"--{name}", dest=f"n_{name}", type=int, metavar="N", help=summary)
-    model.add_argument("--wiring", choices=["dense", "row", "column"], help="of inputs to angles")
-    model.add_argument("--observable", metavar="SUM", help="a Pauli sum such as 'Z0 Z1'")
-    model.add_argument("--max-iter", type=int, metavar="N", help="the optimiser's limit")
+    model.add_argument(
+        "--wiring",
+        choices=["dense", "row", "column"],
+        help="which features a rotation angle reads: all, or that of its row or column in the "
+        "layer's grid (default: dense, or row with the paper preset)",
+    )
+    model.add_argument(
+        "--observable",
+        metavar="SUM",
+        help="the Pauli sum that is measured as the output (default: 'Z0 Z1')",
+    )
+    model.add_argument(
+        "--max-iter", type=int, metavar="N", help="the most steps that training may take"
+    )
     add_table_options(parser)
 
 
@@ -57,77 +130,131 @@ def run(args: argparse.Namespace) -> None:
     check_output(args.output, [source_file(args.data), source_file(args.test)])
     if args.test and Path(args.data).resolve() == Path(args.test).resolve():
         raise InputError("--test names the training table, so no row would be held out.")
+    if args.order_by and (args.test or args.no_score):
+        raise InputError("--order-by chooses the held-out rows. Leave out --test and --no-score.")
     from braket_evqkan.estimators import holdout
-    from braket_evqkan.estimators.inputs import holds_classes, split_targets
-    from braket_evqkan.tables import Schema
-    from braket_evqkan.tables.names import find_columns
-
-    table = read_rows(args.data, args)
-    targets = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.target)))]
-    names = [str(name) for name in targets.columns]
-    classify = args.task == "classification" if args.task else holds_classes(targets)
-    if classify and not args.task and targets.dtypes.iloc[0].kind in "iuf":
-        note("The target's few whole numbers are read as classes; --task regression overrides it.")
-    X, y = split_targets(table, names, classify=classify)
-    groups = X.pop(X.columns[find_columns(X.columns, [args.group])[0]]) if args.group else None
 
     # Whatever can be wrong with the held-out rows is found before the training starts.
-    test = rows = None
-    if args.test:
-        classes = y.unique() if classify else ()
-        test = split_targets(read_rows(args.test, args), names, classify=classify, classes=classes)
-        for line in Schema.learn(X).encode(test[0]).notes:
-            note(f"{args.test}: {line}")
-    elif len(X) < holdout.MIN_ROWS:
-        note(f"No held-out score: that needs {holdout.MIN_ROWS} rows, or --test.")
-    elif not args.no_score:
-        rows = holdout.split_rows(len(X), args.seed, groups)
+    with about_file(args.data):
+        X, y, classify, n_read = _read_training(args)
+        rows, order = _with_roles(X, y, args)
+    if args.cv is not None:
+        most = len(X) if rows.groups is None else int(rows.groups.max()) + 1
+        require_count("--cv", args.cv, 2, min(most, holdout.MAX_FOLDS))
+    test = _read_test(args, rows, classify) if args.test else None
 
-    model = _estimator(args, classify)
+    estimator = _estimator(args, classify)
     started = time.perf_counter()
-    model.fit(X, y)
+    with about_file(args.data):
+        estimator.fit(*rows)
     seconds = time.perf_counter() - started
-    for line in model.notes_:
-        note(line)
-    model.save(args.output)  # An interrupted scoring does not lose the model.
+    for line in estimator.notes_:
+        note(f"{source_name(args.data)}: {line}")
+    estimator.save(args.output)  # An interrupted scoring does not lose the model.
+    model = estimator.model_
     if test:
-        model.held_out_ = holdout.score_rows(model, (X, y), test, split="test", seed=args.seed)
-    elif rows:
-        split = "group" if args.group else "random"
-        model.held_out_ = holdout.score_split(model, X, y, rows, split=split, seed=args.seed)
-    model.save(args.output)
+        model = holdout.score_on_test(estimator, rows, test, args.seed)
+    elif len(X) < holdout.MIN_ROWS and not args.cv:
+        note(f"No held-out score: that needs {holdout.MIN_ROWS} rows, --cv or --test.")
+    elif not args.no_score:
+        model = holdout.score_by_splitting(estimator, rows, args.seed, args.cv, order)
+    estimator = estimator.from_model(model)
+    estimator.save(args.output)
 
-    network = model.networks_[0].network
+    network = model.networks[0]
     report = {
         "model": args.output,
-        "task": "classification" if classify else "regression",
-        "targets": names,
-        "columns": [column.name for column in model.schema_.columns],
+        "task": model.task,
+        "targets": estimator.target_names_,
+        "columns": [column.name for column in model.schema.columns],
         "rows": len(X),
-        "rows_without_target": len(table) - len(X),
-        "rows_mistyped": len(model.outliers_),
+        "rows_without_target": n_read - len(X),
+        "rows_mistyped": len(model.outliers),
         "qubits": network.n_qubits,
         "layers": network.n_layers,
         "splines": network.n_splines,
-        "parameters": len(model.params_),
+        "parameters": len(model.params),
         "fit_seconds": round(seconds, 3),
-        "held_out": model.held_out_,
-        "notes": model.notes_,
+        "held_out": estimator.held_out_,
+        "notes": estimator.notes_,
     }
-    (print_json if args.json else _print_report)(report)
+    if args.json:
+        print_json(report)
+        return
+    _print_model(report)
+    if model.held_out:
+        _print_scores(model.held_out, args)
 
 
-def _estimator(args: argparse.Namespace, classify: bool) -> Any:
+def _read_training(args: argparse.Namespace) -> "tuple[pd.DataFrame, Any, bool, int]":
+    """The features, the targets, whether those are classes, and how many rows the file has."""
+    from braket_evqkan.estimators.inputs import holds_classes, split_targets
+    from braket_evqkan.tables import find_columns
+
+    dropped = [name for name in args.drop if name not in (args.group, args.weight, args.order_by)]
+    table = read_rows(args.data, argparse.Namespace(**vars(args) | {"drop": dropped}))
+    targets = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.target)))]
+    classify = args.task == "classification" if args.task else holds_classes(targets)
+    if classify and not args.task and targets.dtypes.iloc[0].kind in "iuf":
+        note("The target's few whole numbers are read as classes; --task regression overrides it.")
+    X, y = split_targets(table, [str(name) for name in targets.columns], classify=classify)
+    return X, y, classify, len(table)
+
+
+def _column(X: "pd.DataFrame", name: str | None) -> "pd.Series | None":
+    from braket_evqkan.tables import find_columns
+
+    return None if name is None else X.iloc[:, find_columns(X.columns, [name])[0]]
+
+
+def _with_roles(X: "pd.DataFrame", y: Any, args: argparse.Namespace) -> "tuple[Rows, Order | None]":
+    """Take the columns of weights, groups and order from among the features."""
+    from braket_evqkan.estimators.holdout import Order, Rows
+    from braket_evqkan.estimators.row_weights import as_groups, as_weights
+
+    weight, group, order = (_column(X, name) for name in (args.weight, args.group, args.order_by))
+    taken = [weight, group, order if args.order_by in args.drop else None]
+    features = X.drop(columns=[column.name for column in taken if column is not None])
+    rows = Rows(features, y, as_weights(weight, X.index), as_groups(group, X.index))
+    return rows, None if order is None else Order.of(order)
+
+
+def _read_test(args: argparse.Namespace, train: "Rows", classify: bool) -> "Rows":
+    from braket_evqkan.estimators.holdout import Rows
+    from braket_evqkan.estimators.inputs import target_names
+    from braket_evqkan.estimators.row_weights import as_weights
+    from braket_evqkan.tables import Schema, find_columns
+
+    with about_file(args.data):
+        schema = Schema.learn(train.X, args.real_values)
+    names, classes = target_names(train.y) or [], list(train.y.unique()) if classify else ()
+    X, y = read_labelled(args.test, args, schema, names, classes, args.real_values)
+    for line in schema.encode(X).notes:
+        note(line)
+    if args.weight and not find_columns(X.columns, [args.weight], lenient=True):
+        note(f"{args.test} has no column of weights, so its rows count the same in the scores.")
+        return Rows(X, y)
+    with about_file(args.test):
+        return Rows(X, y, as_weights(_column(X, args.weight), X.index))
+
+
+def _estimator(args: argparse.Namespace, classify: bool) -> "Estimator":
     from braket_evqkan import EVQKANClassifier, EVQKANRegressor
 
+    if args.class_weight and not classify:
+        raise InputError(
+            "--class-weight is for classes, and the target holds amounts. Use --weight."
+        )
     kind = EVQKANClassifier if classify else EVQKANRegressor
     given = {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
-    model = kind.paper() if args.preset == "paper" else kind()
-    return model.set_params(random_state=args.seed, **given)
+    estimator: Estimator = kind.paper() if args.preset == "paper" else kind()
+    given |= {"keep_outliers": args.keep_outliers, "real_values": tuple(args.real_values)}
+    estimator.set_params(random_state=args.seed, **given)
+    return estimator
 
 
-def _print_report(report: dict[str, Any]) -> None:
-    from braket_evqkan.tables.names import quote_some
+def _print_model(report: dict[str, Any]) -> None:
+    from braket_evqkan.tables import quote_some
 
     used = f"{report['rows'] - report['rows_mistyped']:,} of" if report["rows_mistyped"] else "all"
     print(f"Saved {report['model']}: {report['task']}, trained on {used} {report['rows']:,} rows.")
@@ -136,24 +263,20 @@ def _print_report(report: dict[str, Any]) -> None:
         "Qubits: {qubits}, layers: {layers}, splines: {splines}, "
         "parameters: {parameters:,}.".format(**report)
     )
-    if not (held_out := report["held_out"]):
-        return
-    source = {"random": "at random", "group": "in whole groups", "test": "in the test table"}
-    print(
-        f"\nScores on {held_out['rows']:,} rows held out {source[held_out['split']]}, "
-        f"after training on {held_out['training_rows']:,}:"
-    )
-    lines = []
-    for target, scores in held_out["scores"].items():
-        for metric in scores["exact"]:
-            label, form = METRICS[metric]
-            figures = (score[metric] for score in scores.values())
-            cells = ["undefined" if figure is None else format(figure, form) for figure in figures]
-            lines.append([f"{target} {label}" if len(report["targets"]) > 1 else label, *cells])
-    print_table(["", "exact", f"{held_out['shots']:,} shots", "linear", "constant"], lines)
-    print(
-        f"Acceptance: median {held_out['median_acceptance']:.2f}, "
-        f"lowest {held_out['lowest_acceptance']:.2f}."
-    )
-    if lost := held_out["rows_without_shots"]:
-        print(f"Rows with no surviving shot, scored as the constant's guess: {lost:,}.")
+
+
+def _print_scores(held_out: "HeldOut", args: argparse.Namespace) -> None:
+    for each in filter(None, [held_out, held_out.latest]):
+        print(f"\n{each.heading}:")
+        header, *lines = each.table()
+        print_table(header, lines)
+    remarks = held_out.remarks()
+    if held_out.neglected_class and not args.class_weight:
+        remarks.append(
+            "--class-weight balanced finds more of a rare class, with more false alarms."
+        )
+    if held_out.rows < FEW_ROWS and held_out.folds == 1 and held_out.split != "test":
+        remarks.append("Scores on so few rows depend much on which they are. --cv 5 scores more.")
+    print()
+    for line in [*remarks, "", held_out.terms]:
+        print(textwrap.fill(line, 100, break_long_words=False, break_on_hyphens=False))

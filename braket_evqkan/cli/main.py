@@ -26,6 +26,7 @@ COMMANDS = {
     "demo": "train a small model and run it on Braket's simulator",
     "fit": "train a model on a table and score it on held-out rows",
     "predict": "predict for the rows of a table, exactly or with shots on a device",
+    "calibrate": "give a regression intervals for the true value, from rows it has not seen",
     "plot": "draw what a model has learned",
     "circuit": "draw, export or count a row's circuits",
     "devices": "list the device profiles",

@@ -18,9 +18,17 @@ from braket_evqkan.circuits.shape import Layout
 from braket_evqkan.cost.money import Amount
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.errors import InputError, option
-from braket_evqkan.estimators.inputs import as_table, row_index, target_names
+from braket_evqkan.estimators.inputs import (
+    as_real_values,
+    as_table,
+    refuse_codes,
+    row_index,
+    target_names,
+)
+from braket_evqkan.estimators.row_weights import as_groups, as_weights
 from braket_evqkan.files import PathLike
 from braket_evqkan.model.file import ModelFile, fingerprint
+from braket_evqkan.model.leaks import leak_notes
 from braket_evqkan.model.model import HistoryEntry, Model, Prepared, Table
 from braket_evqkan.model.presets import PAPER_TRIALS, Hyperparameters
 from braket_evqkan.network import PauliSum, TrainedNetwork
@@ -73,6 +81,8 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         max_iter: int | Literal["auto"] = Hyperparameters.max_iter,
         growing_grid: bool = Hyperparameters.growing_grid,
         random_state: Seed = Hyperparameters.random_state,
+        keep_outliers: bool = Hyperparameters.keep_outliers,
+        real_values: Sequence[float] = Hyperparameters.real_values,
     ) -> None:
         """Choose the network. Whatever is "auto" is chosen from the training rows.
 
@@ -88,6 +98,9 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
             max_iter: The optimiser's steps, or COBYLA's trials with the paper preset.
             growing_grid: With the paper preset, sample the splines at `4(trial + 2)` points.
             random_state: A seed, a NumPy generator, or None for a new seed at each fit.
+            keep_outliers: Train on every value as it is, even one that looks mistyped.
+            real_values: Numbers that are measurements, although they recur far from the rest of
+                their column, as a code for a missing value such as -999 does.
         """
         self.n_qubits = n_qubits
         self.n_layers = n_layers
@@ -98,6 +111,8 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         self.max_iter = max_iter
         self.growing_grid = growing_grid
         self.random_state = random_state
+        self.keep_outliers = keep_outliers
+        self.real_values = real_values
 
     @classmethod
     def paper(
@@ -135,21 +150,33 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
     @classmethod
     def from_model(cls, model: Model) -> Self:
         """The fitted estimator that holds `model`, with its constructor's arguments."""
-        return cls(**asdict(model.hyperparameters))._adopt(model)
+        given = asdict(model.hyperparameters)
+        if isinstance(given["class_weight"], list):
+            given["class_weight"] = dict(given["class_weight"])
+        return cls(**{name: given[name] for name in cls._get_param_names()})._adopt(model)
 
-    def fit(self, X: Data, y: Data) -> Self:
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data | None = None, groups: Data | None = None
+    ) -> Self:
         """Train on the exact engine. A fit that fails leaves the model as it was.
 
         Args:
             X: The rows: a DataFrame, which may hold text and dates, or an array of numbers in
                 which NaN is a missing cell.
             y: Each row's target, targets or label.
+            sample_weight: How much each row counts. 2 is as the row twice, and 0 leaves it out.
+            groups: A label for each row that related rows share, such as their patient. They stay
+                together when training holds rows out. Repeats and replicates are found without it.
         """
-        return self._adopt(fit_model(self.examples(X, y), self._settings(), self.random_state))
+        examples = self._training_examples(X, y, sample_weight, groups)
+        model = fit_model(examples, self._settings(), self.random_state)
+        answers = examples.y if self.task == "regression" else pd.factorize(examples.y)[0]
+        leaks = leak_notes(model.schema, examples.table, answers, model.target_names)
+        return self._adopt(replace(model, notes=(*model.notes, *leaks)))
 
     def untrained(self, X: Data, y: Data) -> Self:
         """A new model with the scaling of the rows `X` and `y`, where training would start."""
-        start = untrained_model(self.examples(X, y), self._settings(), self.random_state)
+        start = untrained_model(self._training_examples(X, y), self._settings(), self.random_state)
         return copy(self)._adopt(start)
 
     def run(
@@ -291,8 +318,8 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
     def plan_tuning(
         self, X: Data, y: Data | None, tuning: TuneOptions, setup: DeviceSetup
     ) -> TrainingPlan:
-        """The plan that `tune` carries out for `X` and `y` on the device of `setup`."""
-        examples = self.examples(X, y)
+        """The plan that `tune` follows for `X` and `y`, by `tuning`, on the device of `setup`."""
+        examples = self._training_examples(X, y)
         if warm_start := self.__sklearn_is_fitted__():
             start, notes = self.model_, tuple(self.prepare(X).encoded.notes)
         else:
@@ -339,13 +366,17 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         """Encode and scale the rows `X`. A value beyond the training range is held at its end."""
         return self.model_.prepare(self._table(X))
 
-    def examples(self, X: Data, y: Data | None) -> Examples:
-        """Check the rows `X` and their answers `y`, and pair them."""
+    def examples(
+        self, X: Data, y: Data | None, sample_weight: Data | None = None, groups: Data | None = None
+    ) -> Examples:
+        """Check `X`, `y`, `sample_weight` and `groups`, which are as for `fit`, and pair them."""
         table = as_table(X)
-        answers = self._read_y(y, row_index(table))
+        index = row_index(table)
+        answers = self._read_y(y, index)
+        weights = self._weigh(as_weights(sample_weight, index), answers)
         several = range(answers.shape[1]) if answers.ndim == 2 else None
         names = target_names(y) or ([f"y{k}" for k in several] if several else ["y"])
-        return Examples(self.task, table, answers, tuple(names))
+        return Examples(self.task, table, answers, tuple(names), weights, as_groups(groups, index))
 
     def outputs(self, X: Data) -> Array:
         """The observables' exact expectation values for the rows `X`, as `[row, output]`."""
@@ -432,12 +463,9 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
 
     @property
     def held_out_(self) -> dict[str, Any] | None:
-        """The score that `evqkan fit` measured for these coefficients, or None."""
-        return self.model_.held_out
-
-    @held_out_.setter
-    def held_out_(self, held_out: dict[str, Any] | None) -> None:
-        self._model = replace(self.model_, held_out=held_out)
+        """The scores that `evqkan fit` measured, or None. `model_.held_out` has them typed."""
+        held_out = self.model_.held_out
+        return held_out.model_dump() if held_out else None
 
     @property
     def networks_(self) -> tuple[TrainedNetwork, ...]:
@@ -493,9 +521,20 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
     def _settings(self) -> Hyperparameters:
         """The constructor's arguments as plain values, which a file can hold."""
         given = {name: _plain(value) for name, value in self.get_params().items()}
+        given["real_values"] = tuple(as_real_values(self.real_values))
         if not isinstance(given["random_state"], int):
             given["random_state"] = None
         return Hyperparameters(**given)
+
+    def _training_examples(
+        self, X: Data, y: Data | None, sample_weight: Data | None = None, groups: Data | None = None
+    ) -> Examples:
+        examples = self.examples(X, y, sample_weight, groups)
+        refuse_codes(y, self.real_values)
+        return examples
+
+    def _weigh(self, weights: Array | None, answers: Array) -> Array | None:
+        return weights
 
     def _table(self, X: Data | None) -> Table:
         table = as_table(X)
@@ -521,6 +560,8 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
 def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [str(item) for item in value]
+    if isinstance(value, Mapping):
+        return [(_plain(label), float(weight)) for label, weight in value.items()]
     if isinstance(value, PauliSum):
         return str(value)
     return value.item() if isinstance(value, np.generic) else value

@@ -1,134 +1,371 @@
-"""Scores on rows that a model has not seen: exact, with shots, and for two baselines."""
+"""Scoring a model on rows that it has not seen: exactly, with shots, and beside three baselines."""
 
 import logging
 import math
 import warnings
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
-from sklearn.pipeline import make_pipeline
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import ShuffleSplit
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
+from braket_evqkan.estimators.base import EVQKAN
+from braket_evqkan.estimators.classifier import EVQKANClassifier
 from braket_evqkan.estimators.quiet import quietly
-from braket_evqkan.tables.cells import unify_spellings
-from braket_evqkan.tables.names import name_rows, quote
+from braket_evqkan.model.held_out import ClassScore, Coverage, HeldOut, RegressionScore, Split
+from braket_evqkan.model.intervals import LEVEL
+from braket_evqkan.model.model import Model
+from braket_evqkan.model.presets import REFERENCE_SHOTS
+from braket_evqkan.model.related import deal_folds, related_groups
+from braket_evqkan.tables import name_rows, quote, to_numbers
+from braket_evqkan.tables.cells import kind_of, to_days
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.2
-MIN_ROWS = 10
-SHOTS = 1000
+MIN_ROWS, MAX_FOLDS = 10, 100
+# Where related rows leave fewer groups than this, a fifth of them would say too little.
+_FEW_GROUPS = 250
+# Boosting grows a tree for each class in each round, which must not take longer than the fit.
+_MOST_TREES = 1000
 
-Targets: TypeAlias = pd.Series | pd.DataFrame
-
-
-def split_rows(n_rows: int, seed: int, groups: pd.Series | None = None) -> tuple[Array, Array]:
-    """Positions of the training rows, and of a random fifth of the rows or of the `groups`."""
-    if groups is None:
-        splitter = ShuffleSplit(1, test_size=HELD_OUT_SHARE, random_state=seed)
-        return next(splitter.split(np.arange(n_rows)))
-    codes, names = pd.factorize(unify_spellings(groups)[0])
-    if (codes < 0).any():
-        raise InputError(
-            f"The group {quote(groups.name)} is empty in {name_rows(groups.index, codes < 0)}. "
-            "Give every row a group."
-        )
-    if len(names) < 2:
-        raise InputError(f"Column {quote(groups.name)} has one group. Holding out needs two.")
-    splitter = GroupShuffleSplit(1, test_size=HELD_OUT_SHARE, random_state=seed)
-    return next(splitter.split(codes, groups=codes))
+Fold = tuple[Array, Array]
 
 
-def score_split(
-    model: Any, X: pd.DataFrame, y: Targets, rows: tuple[Array, Array], *, split: str, seed: int
-) -> dict[str, Any] | None:
-    """Fit a copy of a fitted model to the training `rows`, and score it on the others."""
-    # The copy leaves out the same columns, whatever its own rows suggest.
-    used = X.set_axis(model.schema_.inputs, axis=1)[[c.name for c in model.schema_.columns]]
-    train, test = ((used.iloc[part], y.iloc[part]) for part in rows)
-    try:
-        with quietly():
-            copy = clone(model).fit(*train)
-    except InputError as error:
-        log.warning("No held-out score: the remaining rows cannot be fitted. %s", error)
-        return None
-    return score_rows(copy, train, test, split=split, seed=seed)
+class Rows(NamedTuple):
+    """The arguments of `fit`."""
+
+    X: pd.DataFrame
+    y: pd.Series | pd.DataFrame
+    weights: Array | None = None
+    groups: Array | None = None
+
+    def take(self, positions: Array) -> Self:
+        weights, groups = (None if each is None else each[positions] for each in self[2:])
+        return type(self)(self.X.iloc[positions], self.y.iloc[positions], weights, groups)
 
 
-def score_rows(
-    model: Any,
-    train: tuple[pd.DataFrame, Targets],
-    test: tuple[pd.DataFrame, Targets],
-    *,
-    split: str,
+class Order(NamedTuple):
+    """A column's name, and its numbers or dates."""
+
+    name: str
+    values: Array
+
+    @classmethod
+    def of(cls, column: pd.Series) -> Self:
+        if (kind := kind_of(column)) not in ("number", "date"):
+            raise InputError(
+                f"Column {quote(column.name)} holds neither numbers nor dates, so it gives the "
+                "rows no order. Order by another column."
+            )
+        values = to_days(column) if kind == "date" else to_numbers(column)
+        if (missing := np.isnan(values)).any():
+            raise InputError(
+                f"Column {quote(column.name)} is empty in {name_rows(column.index, missing)}, "
+                "and must put every row in order. Fill it in, or remove those rows."
+            )
+        if not np.ptp(values):
+            raise InputError(f"Column {quote(column.name)} has one value, so it puts no row last.")
+        return cls(str(column.name), values)
+
+
+def split_rows(groups: Array, seed: int) -> Fold:
+    """The training rows, and those of a random fifth of the `groups`, which count from 0 up."""
+    splitter = ShuffleSplit(1, test_size=HELD_OUT_SHARE, random_state=seed)
+    trained, held = next(splitter.split(np.arange(groups.max() + 1)))
+    ranks = np.argsort(np.r_[trained, held])[groups]
+    rows, n_trained = np.argsort(ranks, kind="stable"), np.count_nonzero(ranks < len(trained))
+    return rows[:n_trained], rows[n_trained:]
+
+
+def ordered_folds(order: Order, groups: Array, n_folds: int | None) -> list[Fold]:
+    """Hold out the last fifth, or each of the last `n_folds` parts, after training on those before.
+
+    Rows with equal values stay on one side. Earlier relatives of a held-out row are not trained
+    on, unless they are most of the earlier rows: then the same units run through the whole table.
+    """
+    values = order.values
+    shares = np.arange(1, n_folds + 1) / (n_folds + 1) if n_folds else [1 - HELD_OUT_SHARE]
+    ordered = np.sort(values)
+    later = ordered[ordered > ordered[0]]
+    starts = np.unique(np.maximum(ordered[np.multiply(shares, len(values)).astype(int)], later[0]))
+    folds = []
+    for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
+        earlier, held = values < start, (values >= start) & (values < stop)
+        unrelated = earlier & ~np.isin(groups, groups[held])
+        trained = unrelated if 2 * unrelated.sum() >= earlier.sum() else earlier
+        folds.append((np.flatnonzero(trained), np.flatnonzero(held)))
+    return folds
+
+
+def score_on_test(estimator: EVQKAN[Any], train: Rows, test: Rows, seed: int) -> Model:
+    """The model of `estimator`, which was fitted to `train`, with its scores on `test`."""
+    trial = _try(estimator, train, test, seed)
+    return _with_scores(estimator.model_, [trial], _report(estimator, [trial], "test", seed))
+
+
+def score_by_splitting(
+    estimator: EVQKAN[Any],
+    rows: Rows,
     seed: int,
-) -> dict[str, Any]:
-    """Score on `test` a model fitted to `train`. The result is what `held_out_` holds."""
-    with quietly():
-        result = model.run(test[0], device="exact", shots=SHOTS, seed=seed)
-    predicted = {"exact": result.exact, "shots": result.values.copy()}
-    predicted |= _baselines(model, train, test[0])
-    # A row with no surviving shot counts as a guess: leaving it out would flatter the model.
-    predicted["shots"][result.lost_rows] = predicted["constant"][result.lost_rows]
-    n_rows = len(test[0])
-    actual = test[1].to_numpy().reshape(n_rows, -1)
-    measure = _accuracy if is_classifier(model) else _r2_and_rmse
-    scores = {
-        str(target): {
-            name: measure(actual[:, column], values.reshape(n_rows, -1)[:, column])
-            for name, values in predicted.items()
-        }
-        for column, target in enumerate(model.target_names_)
-    }
-    return {
-        "split": split,
-        "seed": seed,
-        "training_rows": len(train[0]),
-        "rows": n_rows,
-        "shots": SHOTS,
-        "scores": scores,
-        "median_acceptance": float(np.median(result.acceptance)),
-        "lowest_acceptance": float(result.acceptance.min()),
-        "rows_without_shots": len(result.lost_rows),
-        "summary": _summary(scores, n_rows),
-    }
+    n_folds: int | None = None,
+    order: Order | None = None,
+) -> Model:
+    """The model of `estimator`, with the scores of copies that were fitted to parts of its `rows`.
 
-
-def _baselines(model: Any, train: tuple[Any, Targets], X: pd.DataFrame) -> dict[str, Array]:
-    if is_classifier(model):
-        linear, constant = LogisticRegression(max_iter=1000), DummyClassifier()
+    Args:
+        n_folds: Cross-validate, instead of holding out one fifth.
+        order: Hold out the rows that come last in it.
+    """
+    model, schema = estimator.model_, estimator.schema_
+    if rows.weights is not None:
+        counted = np.flatnonzero(rows.weights)
+        rows, order = rows.take(counted), order and Order(order.name, order.values[counted])
+    features = schema.encode(rows.X).values
+    classify = isinstance(estimator, EVQKANClassifier)
+    targets = pd.factorize(rows.y)[0] if classify else rows.y.to_numpy(float)
+    groups = related_groups(features, targets, rows.groups)
+    n_rows, n_groups = len(groups), int(groups.max()) + 1
+    split: Split = "random" if n_groups == n_rows else "related" if rows.groups is None else "group"
+    if order:
+        split, folds = "order", ordered_folds(order, groups, n_folds)
+    elif n_folds or (split == "related" and n_groups < min(_FEW_GROUPS, 0.9 * n_rows)):
+        n_folds = min(n_folds or 5, n_groups)
+        strata = targets.reshape(n_rows, -1)[:, 0]
+        dealt = deal_folds(groups, strata, n_folds, np.random.default_rng(seed))
+        folds = [(np.flatnonzero(dealt != k), np.flatnonzero(dealt == k)) for k in range(n_folds)]
     else:
-        linear, constant = RidgeCV(np.logspace(-3, 4, 15), alpha_per_target=True), DummyRegressor()
-    rivals = {"linear": make_pipeline(StandardScaler(), linear), "constant": constant}
-    known, new = (model.schema_.encode(rows).values for rows in (train[0], X))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return {name: r.fit(known, train[1].to_numpy()).predict(new) for name, r in rivals.items()}
-
-
-def _accuracy(actual: Array, predicted: Array) -> dict[str, float | None]:
-    return {"accuracy": float(np.mean(actual.astype(object) == predicted.astype(object)))}
-
-
-def _r2_and_rmse(actual: Array, predicted: Array) -> dict[str, float | None]:
-    """R² is None where it has no meaning: for rows that all have one value."""
-    error = float(np.mean((actual - predicted) ** 2))
-    r2 = 1 - error / float(actual.var()) if np.ptp(actual) and actual.var() else math.nan
-    return {"r2": r2 if math.isfinite(r2) else None, "rmse": math.sqrt(error)}
-
-
-def _summary(scores: dict[str, Any], n_rows: int) -> str:
-    figures = [
-        f"accuracy was {score['exact']['accuracy']:.3f}"
-        if "accuracy" in score["exact"]
-        else f"root-mean-square error in {quote(target)} was {score['exact']['rmse']:.4g}"
-        for target, score in scores.items()
+        folds = [split_rows(groups, seed)]
+    # A copy leaves out the same columns, whatever its own rows suggest.
+    used = schema.select(rows.X)
+    used.attrs["missing"] = schema.missing
+    rows = rows._replace(X=used)
+    if not (trials := _try_copies(estimator, rows, folds, seed, "held-out score")):
+        return model
+    more: dict[str, Any] = {"groups": n_groups} if n_groups < n_rows else {}
+    dates = [
+        Order(c.name, features[:, c.features.start]) for c in schema.columns if c.kind == "date"
     ]
-    return f"On {n_rows:,} held-out rows, its {' and its '.join(figures)}."
+    if order:
+        more["order_by"] = order.name
+    elif dates := [date for date in dates if np.ptp(date.values)]:
+        # Of a date of birth and one of a visit, the later says when the row arose.
+        date = max(dates, key=lambda each: np.median(each.values))
+        last = ordered_folds(date, groups, None)
+        if latest := _try_copies(estimator, rows, last, seed, "score on the latest rows"):
+            report = _report(estimator, latest, "order", seed)
+            more["latest"] = report.model_copy(update={"order_by": date.name})
+    report = _report(estimator, trials, split, seed, more.get("latest"))
+    return _with_scores(model, trials, report.model_copy(update=more))
+
+
+class _Trial(NamedTuple):
+    """A fitted model's predictions for held-out rows.
+
+    They are `[row, target]`, or probabilities `[row, class]` with the classes as column names.
+    """
+
+    training_rows: int
+    test: Rows
+    predicted: dict[str, pd.DataFrame]
+    acceptance: Array
+    lost_rows: int
+    bounds: Array | None
+
+
+def _try_copies(
+    estimator: EVQKAN[Any], rows: Rows, folds: Sequence[Fold], seed: int, purpose: str
+) -> list[_Trial]:
+    trials = []
+    for trained, held in folds:
+        train = rows.take(trained)
+        try:
+            with quietly():
+                copy = clone(estimator).fit(*train)
+        except InputError as error:
+            log.warning("No %s: the remaining rows cannot be fitted. %s", purpose, error)
+            return []
+        trials.append(_try(copy, train, rows.take(held), seed))
+    return trials
+
+
+def _try(estimator: EVQKAN[Any], train: Rows, test: Rows, seed: int) -> _Trial:
+    with quietly():
+        result = estimator.run(test.X, device="exact", shots=REFERENCE_SHOTS, seed=seed)
+    model, n_rows, bounds = estimator.model_, len(test.X), None
+    if isinstance(estimator, EVQKANClassifier):
+        names, exact, shots = estimator.classes_, result.exact_probabilities, result.probabilities
+    else:
+        names, exact, shots = None, *(v.reshape(n_rows, -1) for v in (result.exact, result.values))
+        if model.residuals:
+            bounds = model.interval(model.prepare(test.X).values, exact)
+    baselines = _baselines(estimator, train, test.X)
+    # A row with no surviving shot counts as a guess: leaving it out would flatter the model.
+    shots = np.where(np.isnan(shots), baselines["constant"], shots)
+    predicted = {"exact": exact, "shots": shots} | baselines
+    frames = {name: pd.DataFrame(values, columns=names) for name, values in predicted.items()}
+    return _Trial(len(train.X), test, frames, result.acceptance, len(result.lost_rows), bounds)
+
+
+def _baselines(estimator: EVQKAN[Any], train: Rows, X: pd.DataFrame) -> dict[str, Array]:
+    weights = estimator.examples(*train).weights
+    if weights is not None:
+        train, weights = train.take(np.flatnonzero(weights)), weights[weights > 0] / weights.mean()
+    known, new = (estimator.schema_.encode(rows).values for rows in (train.X, X))
+    scaler = StandardScaler().fit(known)
+    known, new, y = scaler.transform(known), scaler.transform(new), train.y.to_numpy()
+    boosting = {"early_stopping": False, "random_state": 0}
+    # Threads speed up large tables only, and slow small ones badly on a busy machine.
+    threads = threadpool_limits(1 if known.size < 10**6 else None)
+    with threads, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        if isinstance(estimator, EVQKANClassifier):
+            rounds = int(np.clip(_MOST_TREES // len(estimator.classes_), 10, 100))
+            rivals = {
+                "linear": LogisticRegression(max_iter=1000),
+                "boosting": HistGradientBoostingClassifier(max_iter=rounds, **boosting),
+                "constant": DummyClassifier(),
+            }
+            return {
+                name: pd.DataFrame(
+                    rival.fit(known, y, weights).predict_proba(new), columns=rival.classes_
+                )
+                .reindex(columns=estimator.classes_, fill_value=0.0)
+                .to_numpy()
+                for name, rival in rivals.items()
+            }
+        rivals = {
+            "linear": RidgeCV(np.logspace(-3, 4, 15)),
+            "boosting": HistGradientBoostingRegressor(**boosting),
+            "constant": DummyRegressor(),
+        }
+        columns = y.reshape(len(y), -1).T
+        return {
+            name: np.column_stack([rival.fit(known, own, weights).predict(new) for own in columns])
+            for name, rival in rivals.items()
+        }
+
+
+def _with_scores(model: Model, trials: Sequence[_Trial], held_out: HeldOut) -> Model:
+    """If training gave a regression no intervals, as the paper preset does not, these rows do."""
+    if model.task == "regression" and not model.residuals:
+        test, exact = _pooled(trials), pd.concat(trial.predicted["exact"] for trial in trials)
+        x = model.prepare(test.X).values
+        model = model.calibrated(x, exact.to_numpy(), test.y.to_numpy(), test.weights)
+    return replace(model, held_out=held_out)
+
+
+def _pooled(trials: Sequence[_Trial]) -> Rows:
+    tests = [trial.test for trial in trials]
+    weights = [np.ones(len(t.X)) if t.weights is None else t.weights for t in tests]
+    return Rows(
+        pd.concat(t.X for t in tests), pd.concat(t.y for t in tests), np.concatenate(weights)
+    )
+
+
+def _report(
+    estimator: EVQKAN[Any],
+    trials: Sequence[_Trial],
+    split: Split,
+    seed: int,
+    latest: HeldOut | None = None,
+) -> HeldOut:
+    test, targets = _pooled(trials), estimator.target_names_
+    assert test.weights is not None
+    predicted = {name: pd.concat(t.predicted[name] for t in trials) for name in trials[0].predicted}
+    more: dict[str, Any] = {"folds": len(trials)}
+    scores: dict[str, dict[str, RegressionScore | ClassScore]]
+    if isinstance(estimator, EVQKANClassifier):
+        classes = pd.Index([*estimator.classes_, *test.y.unique()], object).unique()
+        labels, names = classes.get_indexer(test.y.astype(object)), [*map(str, classes)]
+        chances = {n: p.reindex(columns=classes).fillna(0).to_numpy() for n, p in predicted.items()}
+        scores = {
+            targets[0]: {
+                n: _class_score(labels, p, test.weights, names) for n, p in chances.items()
+            }
+        }
+        counts = np.bincount(labels, minlength=len(names)).tolist()
+        more["class_rows"] = dict(zip(names, counts, strict=True))
+    else:
+        actual = test.y.to_numpy(float).reshape(len(test.y), -1)
+        scores = {
+            target: {
+                n: _error(actual[:, k], p[k].to_numpy(), test.weights) for n, p in predicted.items()
+            }
+            for k, target in enumerate(targets)
+        }
+        if len(bounds := [t.bounds for t in trials if t.bounds is not None]) == len(trials):
+            lower, upper = np.concatenate(bounds).transpose(2, 0, 1)
+            held = np.average((lower <= actual) & (actual <= upper), 0, test.weights)
+            widths = np.average(upper - lower, 0, test.weights)
+            more["intervals"] = {
+                target: Coverage(level=LEVEL, share=held[k], width=widths[k])
+                for k, target in enumerate(targets)
+            }
+    acceptance = np.concatenate([trial.acceptance for trial in trials])
+    report = HeldOut(
+        split=split,
+        seed=seed,
+        training_rows=round(np.mean([trial.training_rows for trial in trials])),
+        rows=len(test.X),
+        shots=REFERENCE_SHOTS,
+        scores=scores,
+        median_acceptance=float(np.median(acceptance)),
+        lowest_acceptance=acceptance.min(),
+        rows_without_shots=sum(trial.lost_rows for trial in trials),
+        summary="",
+        **more,
+    )
+    summary = f"On {report.rows:,} held-out rows, its {_figures(report)}."
+    if latest:
+        summary += f" On the latest {latest.rows:,} rows, its {_figures(latest)}."
+    return report.model_copy(update={"summary": summary})
+
+
+def _error(actual: Array, predicted: Array, weights: Array) -> RegressionScore:
+    error = float(np.average((actual - predicted) ** 2, weights=weights))
+    variance = float(np.cov(actual, aweights=weights, bias=True))
+    r2 = 1 - error / variance if np.ptp(actual[weights > 0]) and variance else math.nan
+    return RegressionScore(r2=r2 if math.isfinite(r2) else None, rmse=math.sqrt(error))
+
+
+def _class_score(labels: Array, chances: Array, weights: Array, names: list[str]) -> ClassScore:
+    totals = np.bincount(labels, weights, len(names))
+    found = np.bincount(labels, weights * (chances.argmax(axis=1) == labels), len(names))
+    present = np.flatnonzero(totals)
+    recall = {names[k]: float(found[k] / totals[k]) for k in present}
+    areas = [
+        roc_auc_score(labels == k, chances[:, k], sample_weight=weights)
+        for k in (present if len(present) > 1 else ())
+    ]
+    surprise = -np.log(np.maximum(chances[np.arange(len(labels)), labels], np.finfo(float).eps))
+    return ClassScore(
+        accuracy=found.sum() / totals.sum(),
+        balanced_accuracy=float(np.mean([*recall.values()])),
+        auc=float(np.mean(areas)) if areas else None,
+        log_loss=np.average(surprise, weights=weights),
+        recall={name: recall.get(name) for name in names},
+    )
+
+
+def _figures(report: HeldOut) -> str:
+    figures = []
+    for target, scores in report.scores.items():
+        if isinstance(score := scores["exact"], RegressionScore):
+            figures.append(f"root-mean-square error in {quote(target)} was {score.rmse:.4g}")
+            continue
+        figures.append(f"accuracy was {score.accuracy:.3f}")
+        if report.rare_classes:
+            figures.append(f"balanced accuracy was {score.balanced_accuracy:.3f}")
+    return " and its ".join(figures)

@@ -1,16 +1,22 @@
 """EVQKAN for one numeric target or several."""
 
-from typing import cast
+from typing import Self, cast
 
+import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.base import EVQKAN, Data
 from braket_evqkan.estimators.inputs import as_targets
 from braket_evqkan.model.heads import RegressionHead
+from braket_evqkan.model.intervals import LEVEL, require_level
 from braket_evqkan.runs.result import RunResult
+
+# Fewer errors than this cannot show where 95% of them end.
+FEWEST_CALIBRATION_ROWS = 19
 
 
 class EVQKANRegressor(RegressorMixin, EVQKAN[RunResult]):
@@ -24,10 +30,45 @@ class EVQKANRegressor(RegressorMixin, EVQKAN[RunResult]):
 
     task = "regression"
 
+    @property
+    def _head(self) -> RegressionHead:
+        return cast(RegressionHead, self.model_.head)
+
     def predict(self, X: Data) -> Array:
         """Exact predictions for the rows `X`, in the target's units. `run` takes shots."""
-        head = cast(RegressionHead, self.model_.head)
-        return head.shape_like_y(head.values(self.outputs(X)))
+        return self._head.shape_like_y(self._head.values(self.outputs(X)))
+
+    def predict_interval(self, X: Data, level: float = LEVEL) -> Array:
+        """Lower and upper bounds on the true values, as `[row, 2]` or `[row, target, 2]`.
+
+        Args:
+            X: The rows, as for `predict`. They should resemble the training rows.
+            level: The share of true values that the intervals should hold.
+        """
+        x = self.prepare(X).values
+        exact = self._head.values(self.model_.evaluate(x)[0])
+        return self._head.shape_like_y(self.model_.interval(x, exact, require_level(level)))
+
+    def calibrate(self, X: Data, y: Data, sample_weight: Data | None = None) -> Self:
+        """Make the intervals anew from the errors on these rows. Predictions stay as they are.
+
+        Args:
+            X, y: Rows that the model was not trained on, and their targets. Take 100 or more.
+            sample_weight: How much each row counts.
+        """
+        examples, model = self.examples(self._table(X), y, sample_weight), self.model_
+        self._head.encode(examples.y)  # Refuses another number of targets.
+        weights = examples.weights
+        n_rows = len(examples.y) if weights is None else np.count_nonzero(weights)
+        if n_rows < FEWEST_CALIBRATION_ROWS:
+            raise InputError(
+                f"Calibrating needs at least {FEWEST_CALIBRATION_ROWS} rows, and got {n_rows}. "
+                "Give more rows that the model was not trained on."
+            )
+        x = model.prepare(examples.table).values
+        predicted = self._head.values(model.evaluate(x)[0])
+        self._model = model.calibrated(x, predicted, examples.y, weights)
+        return self
 
     def _read_y(self, y: Data | None, index: pd.Index) -> Array:
         return as_targets(y, index)

@@ -11,7 +11,9 @@ from pydantic import Field, model_validator
 from braket_evqkan import __version__
 from braket_evqkan.documents import Document, Matrix, Stored, Vector
 from braket_evqkan.model.heads import ClassificationHead, RegressionHead
+from braket_evqkan.model.held_out import HeldOut
 from braket_evqkan.model.input_maps import InputMaps
+from braket_evqkan.model.intervals import Residuals
 from braket_evqkan.model.model import HistoryEntry, Model, Penalty
 from braket_evqkan.model.presets import Hyperparameters
 from braket_evqkan.network import Network, PauliSum
@@ -65,7 +67,7 @@ class _Classes(Stored):
 class ModelFile(Document):
     """A `Model` in its stored form. docs/formats.md describes each entry."""
 
-    KIND, MAX_BYTES = "model", 256 * 2**20
+    KIND, VERSION, MAX_BYTES = "model", 2, 256 * 2**20
     FIX = "Restore the file from a copy, or fit again."
 
     written_by: str = __version__
@@ -77,12 +79,13 @@ class ModelFile(Document):
     network: _NetworkShape
     outputs: Annotated[list[list[str]], Field(min_length=1)]
     head: RegressionHead | _Classes
-    held_out: dict[str, Any] | None
+    held_out: HeldOut | None
     notes: tuple[str, ...]
     outliers: list[Annotated[int, Field(ge=0, lt=2**63)]]
     params: Vector
     penalty: Penalty | None
     history: tuple[HistoryEntry, ...]
+    residuals: tuple[Residuals, ...] = ()
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -102,6 +105,7 @@ class ModelFile(Document):
             params=model.params,
             penalty=model.penalty,
             history=model.history,
+            residuals=model.residuals,
         )
 
     @cached_property
@@ -119,6 +123,7 @@ class ModelFile(Document):
             held_out=self.held_out,
             notes=self.notes,
             outliers=np.array(self.outliers, dtype=int),
+            residuals=self.residuals,
         )
 
     @model_validator(mode="after")

@@ -13,7 +13,9 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.documents import Matrices
 from braket_evqkan.errors import InputError
 from braket_evqkan.model.heads import Head, RegressionHead
+from braket_evqkan.model.held_out import HeldOut
 from braket_evqkan.model.input_maps import InputMaps
+from braket_evqkan.model.intervals import LEVEL, NO_INTERVALS, Residuals, with_run_noise
 from braket_evqkan.model.presets import Hyperparameters
 from braket_evqkan.network import Network, TrainedNetwork
 from braket_evqkan.tables import Encoded, Schema
@@ -73,6 +75,7 @@ class Model:
         held_out: Its score on rows that it has not seen, if that was measured.
         notes: What was done to the training table.
         outliers: The positions of training rows whose target looked mistyped.
+        residuals: For each target, what its intervals are made from. Empty if it has none.
     """
 
     hyperparameters: Hyperparameters
@@ -84,9 +87,10 @@ class Model:
     target_names: tuple[str, ...]
     penalty: Penalty | None = None
     history: tuple[HistoryEntry, ...] = ()
-    held_out: dict[str, Any] | None = None
+    held_out: HeldOut | None = None
     notes: tuple[str, ...] = ()
     outliers: Array = field(default_factory=lambda: np.zeros(0, int))
+    residuals: tuple[Residuals, ...] = ()
 
     def __post_init__(self) -> None:
         n_params = sum(network.n_params for network in self.networks)
@@ -105,6 +109,9 @@ class Model:
         groups = n_params // (first.n_splines * first.n_slots)
         if self.penalty and self.penalty.smoothness.shape != (groups, *[first.n_splines] * 2):
             raise ValueError("its penalty is for other splines")
+        read = [trend.feature or 0 for each in self.residuals for trend in each.trends]
+        if len(self.residuals) not in (0, n_outputs) or max(read, default=0) >= first.n_features:
+            raise ValueError("its intervals are for other targets or features")
 
     @property
     def task(self) -> str:
@@ -122,7 +129,45 @@ class Model:
 
     def with_params(self, params: ArrayLike, **changes: Any) -> Self:
         """This model with other coefficients, and without what was measured with the old ones."""
-        return replace(self, params=np.array(params, dtype=float), held_out=None, **changes)
+        params = np.array(params, dtype=float)
+        return replace(self, params=params, held_out=None, residuals=(), **changes)
+
+    def calibrated(
+        self, x: Array, predicted: Array, actual: Array, weights: Array | None = None
+    ) -> Self:
+        """This regression with intervals, from predictions for rows that were not trained on.
+
+        `x` holds those rows' features in [0, 1]. `predicted` and `actual` are in the user's units.
+        """
+        weights = np.ones(len(x)) if weights is None else weights
+        used = weights > 0
+        targets = zip(
+            *(each.reshape(len(x), -1)[used].T for each in (predicted, actual)), strict=True
+        )
+        residuals = tuple(Residuals.learn(x[used], *pair, weights[used]) for pair in targets)
+        return replace(self, residuals=residuals)
+
+    def interval(
+        self,
+        x: Array,
+        exact: Array,
+        level: float = LEVEL,
+        measured: tuple[Array, Array] | None = None,
+    ) -> Array:
+        """Bounds `[row, target, 2]` on the true values of the rows whose features are `x`.
+
+        They lie about the `exact` predictions, or about those that a run `measured`, which come
+        with their standard errors.
+        """
+        if not self.residuals:
+            raise InputError(NO_INTERVALS)
+        centres = exact = exact.reshape(len(x), -1)
+        targets = zip(self.residuals, exact.T, strict=True)
+        half = np.column_stack([each.half_width(x, own, level) for each, own in targets])
+        if measured:
+            centres, stderr = (each.reshape(exact.shape) for each in measured)
+            half = with_run_noise(half, exact, centres, stderr, level)
+        return np.stack([centres - half, centres + half], axis=-1)
 
     def prepare(self, table: Table) -> Prepared:
         """Encode and scale rows. A value beyond the training range is held at the range's end."""

@@ -39,6 +39,10 @@ class Hyperparameters:
     max_iter: int | Literal["auto"] = "auto"
     growing_grid: bool = False
     random_state: int | None = 0
+    keep_outliers: bool = False
+    real_values: tuple[float, ...] = ()
+    # As pairs of label and weight, since JSON's keys are all text.
+    class_weight: Literal["balanced"] | list[tuple[bool | int | float | str, float]] | None = None
 
 
 def count_outputs(n_classes: int) -> int:

@@ -121,7 +121,9 @@ def _remarks_about(model: Model, result: RunResult, *, noisy: bool) -> list[str]
             "rows. They are flagged in outside_range."
         )
     if result.shots.any():
-        held_out = (model.held_out or {}).get("summary", "It was not measured on held-out rows.")
+        held_out = (
+            model.held_out.summary if model.held_out else "It was not measured on held-out rows."
+        )
         notes.append(
             "stderr is shot noise only. It leaves out "
             f"{'the bias that device noise leaves, and ' * noisy}the model's own error. {held_out}"

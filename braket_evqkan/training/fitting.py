@@ -44,6 +44,8 @@ class Examples:
     table: Table
     y: Array
     target_names: tuple[str, ...]
+    weights: Array | None = None
+    groups: Array | None = None
 
     @property
     def index(self) -> pd.Index:
@@ -91,7 +93,7 @@ def _set_up(examples: Examples, settings: Hyperparameters, seed: Seed) -> tuple[
         raise InputError(f"Training needs at least 2 rows, and there is {len(y)} sample.")
     if settings.growing_grid and not paper:
         raise InputError(f"{option('growing_grid')} belongs to the paper preset. Leave it off.")
-    schema = Schema.learn(examples.table)
+    schema = Schema.learn(examples.table, settings.real_values)
     networks = _networks(examples, settings, schema.n_features)
     encoded = schema.encode(examples.table)
     maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(encoded.values)

@@ -60,7 +60,7 @@ def test_the_plain_report_and_the_notes_name_the_files_lines():
     assert "'id' is left out" in done.err
     assert "trained on all 119 rows" in done.out
     assert "from 'heat', 'soil'." in done.out
-    assert "exact 1,000 shots linear constant R² 0.9" in " ".join(done.out.split())
+    assert "exact 1,000 shots linear boosting constant R² 0.9" in " ".join(done.out.split())
 
 
 def test_a_mistyped_target_is_named_by_its_line():
@@ -91,7 +91,7 @@ def test_groups_are_held_out_whole_and_are_no_feature():
     found = report(table, "--group", "Field")
     assert "field" not in found["columns"]
     assert (found["held_out"]["split"], found["held_out"]["rows"]) == ("group", 24)
-    train, test = split_rows(120, 5, table["field"])
+    train, test = split_rows(pd.factorize(table["field"])[0], 5)
     assert not set(table["field"][train]) & set(table["field"][test])
 
 
@@ -132,7 +132,7 @@ def test_tables_too_small_or_too_plain_to_score_are_still_fitted():
     constant = report(plants(20).assign(height=2.5))["held_out"]["scores"]["height"]["exact"]
     assert constant == {"r2": None, "rmse": pytest.approx(0, abs=1e-9)}
     lonely = plants(20).assign(height="short")
-    lonely.loc[split_rows(20, 0)[1][0], "height"] = "tall"
+    lonely.loc[split_rows(np.arange(20), 0)[1][0], "height"] = "tall"
     done = fit(lonely, "--max-iter", 10)
     assert "No held-out score" in done.err
     assert load("m.json").classes_.tolist() == ["short", "tall"]

@@ -50,11 +50,11 @@ def test_fine_tuning_lowers_the_error_on_a_noisy_device(model, seed, tmp_path):
         return np.mean((model.run(X[TEST], **device, seed=9).values - Y[TEST]) ** 2)
 
     before = error()
-    model.held_out_ = {"summary": "Of the coefficients before."}
+    model.calibrate(X, Y)
     model.tune(X[TRAIN], Y[TRAIN], **device, seed=seed)
     assert error() < 0.8 * before
     assert model.tuning_.after < model.tuning_.before
-    assert model.held_out_ is None
+    assert not model.model_.residuals
     assert f"noise of {device['device']}" in model.notes_[-1]
 
 
