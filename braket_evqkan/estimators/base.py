@@ -27,6 +27,7 @@ from braket_evqkan.estimators.inputs import (
 )
 from braket_evqkan.estimators.row_weights import as_groups, as_weights
 from braket_evqkan.files import PathLike
+from braket_evqkan.model import analysis
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.leaks import leak_notes
 from braket_evqkan.model.model import HistoryEntry, Model, Prepared, Table
@@ -321,7 +322,7 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         """The plan that `tune` follows for `X` and `y`, by `tuning`, on the device of `setup`."""
         examples = self._training_examples(X, y)
         if warm_start := self.__sklearn_is_fitted__():
-            start, notes = self.model_, tuple(self.prepare(X).encoded.notes)
+            start, notes = self.model_.with_splines(), tuple(self.prepare(X).encoded.notes)
         else:
             if self.growing_grid:
                 raise InputError(
@@ -391,9 +392,46 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         x = self.prepare(X).values
         return np.hstack([each.network.angles(each.params, x) for each in self.networks_])
 
-    def objective(self, X: Data, y: Data) -> Objective:
-        """The preset's training loss on the rows `X` and `y`, as `params -> (loss, gradient)`."""
-        return self.examples(self._table(X), y).objective(self.model_)
+    def jacobian(self, X: Data) -> Array:
+        """d prediction / d column at the rows `X`, in the user's units, as `[row, column]`.
+
+        With several targets it is `[row, target, column]`, and a classifier gives that of each
+        probability, `[row, class, column]`. A column of categories gives NaN, one of dates a
+        change for each day, and one that the model does not read 0.
+        """
+        return analysis.jacobian(self.model_, self.prepare(X))
+
+    def states(self, X: Data) -> Array:
+        """The normalised postselected states of the rows `X`, as complex `[row, 2^n]`.
+
+        Bit `q` of an amplitude's index is qubit `q`. Several networks give `[row, network, 2^n]`.
+        """
+        return analysis.states(self.model_, self.prepare(X).values)
+
+    def entanglement(self, X: Data, *, of: Literal["circuits", "state"] = "circuits") -> Array:
+        """The entropy between the target qubit and the others, in bits from 0 to 1, as `[row]`.
+
+        Args:
+            X: The rows.
+            of: "circuits" gives the most that arises in the circuits that a device runs. "state"
+                gives that of `states`, which also counts what `split` does by a classical choice.
+        """
+        return analysis.entanglement(self.model_, self.prepare(X).values, of)
+
+    def entanglement_summary(self, X: Data) -> analysis.EntanglementSummary:
+        """`entanglement` over the rows `X`, and how far outputs move without two-qubit gates."""
+        return analysis.summarise_entanglement(self.model_, self.prepare(X).values)
+
+    def objective(self, X: Data, y: Data, *, penalties: bool = True) -> Objective:
+        """The preset's training loss, as `params -> (loss, gradient)`.
+
+        Args:
+            X, y: The rows and their answers.
+            penalties: False leaves the error alone, with no term for smoothness or acceptance.
+        """
+        model = self.model_.with_splines()
+        model = model if penalties else replace(model, penalty=None)
+        return self.examples(self._table(X), y).objective(model)
 
     def importances(self, X: Data, y: Data, *, seed: int = 0) -> dict[str, float]:
         """For each column, how far R² or accuracy falls when its values are shuffled.
@@ -411,7 +449,7 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
             X, y: If given, a default-preset model then trains further on these rows.
             factor: How many intervals each interval of the grid becomes.
         """
-        model = editing.refined(self.model_, factor)
+        model = editing.refined(self.model_.with_splines(), factor)
         if X is not None or y is not None:
             model = editing.trained_further(model, self.examples(self._table(X), y))
         return copy(self).set_params(n_splines=model.networks[0].n_splines)._adopt(model)
@@ -426,7 +464,7 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
             threshold: The least importance for which a column is kept.
         """
         examples = self.examples(self._table(X), y)
-        return copy(self)._adopt(editing.pruned(self.model_, examples, threshold))
+        return copy(self)._adopt(editing.pruned(self.model_.with_splines(), examples, threshold))
 
     def save(self, path: PathLike) -> None:
         """Write the model file to `path`. `braket_evqkan.load` reads it."""
@@ -537,6 +575,9 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         return weights
 
     def _table(self, X: Data | None) -> Table:
+        check_is_fitted(self)
+        if self._model.networks[0].takes_angles and (angles := np.asarray(X)).ndim > 2:
+            X = angles.reshape(len(angles), np.prod(angles.shape[1:]))
         table = as_table(X)
         if isinstance(table, np.ndarray) and table.shape[1] != self.n_features_in_:
             raise InputError(

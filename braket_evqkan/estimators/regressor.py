@@ -1,6 +1,6 @@
 """EVQKAN for one numeric target or several."""
 
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,9 @@ from braket_evqkan.estimators.inputs import as_targets
 from braket_evqkan.model.heads import RegressionHead
 from braket_evqkan.model.intervals import LEVEL, require_level
 from braket_evqkan.runs.result import RunResult
+
+if TYPE_CHECKING:
+    from braket_evqkan.estimators.formula import Formula
 
 # Fewer errors than this cannot show where 95% of them end.
 FEWEST_CALIBRATION_ROWS = 19
@@ -69,6 +72,43 @@ class EVQKANRegressor(RegressorMixin, EVQKAN[RunResult]):
         predicted = self._head.values(model.evaluate(x)[0])
         self._model = model.calibrated(x, predicted, examples.y, weights)
         return self
+
+    def formula(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        test: tuple[Data, Data] | None = None,
+        target: str | None = None,
+        max_columns: int = 8,
+        max_seconds: float = 24,
+        seed: int = 0,
+    ) -> "Formula":
+        """Search for a short formula for `y`, in the columns that this model finds to matter.
+
+        The formula is a separate model, fitted to the rows, and not what a device runs. This
+        needs the formula extra.
+
+        Args:
+            X, y: The rows and their targets, as for `fit`.
+            test: Other rows `(X, y)`, on which to compare the formula with this model. Without
+                them a fifth of the rows is held out, and a copy of the model learns from the rest.
+            target: The name of the one to explain, if the model has several.
+            max_columns: The most columns that the formula may use.
+            max_seconds: About the longest that the search may take. An exact law ends it early.
+            seed: Decides the held-out rows and the search.
+        """
+        from braket_evqkan.estimators.formula import find_formula
+
+        return find_formula(
+            self,
+            self.examples(self._table(X), y),
+            None if test is None else self.examples(self._table(test[0]), test[1]),
+            target=target,
+            max_columns=max_columns,
+            max_seconds=max_seconds,
+            seed=seed,
+        )
 
     def _read_y(self, y: Data | None, index: pd.Index) -> Array:
         return as_targets(y, index)

@@ -169,9 +169,25 @@ class Model:
             half = with_run_noise(half, exact, centres, stderr, level)
         return np.stack([centres - half, centres + half], axis=-1)
 
+    def with_splines(self) -> Self:
+        """This model, for work on its splines. One whose rows are angles has none."""
+        if self.networks[0].takes_angles:
+            raise InputError(
+                "This model's rows are angles, so it has no splines to train, change or draw. "
+                "Train the function that makes the angles, with EVQKANLayer."
+            )
+        return self
+
     def prepare(self, table: Table) -> Prepared:
         """Encode and scale rows. A value beyond the training range is held at the range's end."""
         encoded = self.schema.encode(table)
+        if self.networks[0].takes_angles:
+            if encoded.filled.any():
+                raise InputError(
+                    f"An angle is missing (NaN) in {encoded.filled.sum():,} of the rows, first in "
+                    f"row {encoded.filled.argmax()} (from 0). Check the function that made them."
+                )
+            return Prepared(encoded.values, np.zeros(len(table), bool), encoded)
         return Prepared(*self.input_maps(encoded.values), encoded)
 
     def evaluate(self, x: Array) -> tuple[Array, Array]:

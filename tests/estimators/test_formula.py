@@ -1,0 +1,92 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor
+from braket_evqkan.cli.main import main
+from braket_evqkan.errors import InputError
+
+pytest.importorskip("pyoperon")
+sympy = pytest.importorskip("sympy")
+
+RNG = np.random.default_rng(0)
+ROWS = RNG.uniform(1, 3, (200, 3))
+
+
+def fitted(X, y):
+    return EVQKANRegressor(max_iter=60).fit(X, y)
+
+
+def test_a_law_comes_back_in_the_users_columns_and_units():
+    X = pd.DataFrame(ROWS * [1e-9, 1e4, 1], columns=["r", "m", "unrelated"])
+    y = (2.5e-20 * X.m / X.r**2).rename("F")
+    X.loc[3, "r"] = np.nan
+    formula = fitted(X, y).formula(X, y, max_columns=2)
+    r, m = sympy.symbols("r m")
+    assert float(formula.expression / (m / r**2)) == pytest.approx(2.5e-20, rel=1e-8, abs=0)
+    assert formula.text == "F = 2.5e-20*m/r**2"
+    assert sorted(formula.columns) == ["m", "r"]
+    assert_allclose(formula.predict(X[5:] * 10), y[5:] / 10)
+    assert "not what a device runs" in str(formula)
+
+
+def test_errors_are_measured_on_rows_that_nothing_was_fitted_to():
+    y = 2 * ROWS[:, 0] ** 2 + RNG.normal(0, 0.5, 200)
+    model, test = fitted(ROWS[:100], y[:100]), (ROWS[100:], y[100:])
+    formula = model.formula(ROWS[:100], y[:100], test=test, max_seconds=1)
+    for name, each in {"formula": formula, "model": model}.items():
+        error = np.sqrt(np.mean((each.predict(test[0]) - test[1]) ** 2))
+        assert formula.held_out_rmse[name] == pytest.approx(error)
+    assert formula.held_out_rmse["formula"] < 0.6 < 4 < formula.held_out_rmse["constant"]
+    assert sympy.count_ops(formula.expression) < 6
+
+
+def test_names_stay_text(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["open('made', 'w')", r"\input{x} 5% $a_b$", "E"]
+    X, y = pd.DataFrame(ROWS, columns=names), pd.Series(ROWS.prod(axis=1), name="a & b")
+    formula = fitted(X, y).formula(X, y)
+    assert formula.expression == sympy.Mul(*map(sympy.Symbol, names))
+    assert_allclose(formula.predict(X), y)
+    assert formula.text.startswith("[a & b] = ")
+    assert formula.latex.startswith(r"\text{a \& b} = ")
+    assert r"\text{\textbackslash{}input\{x\} 5\% \$a\_b\$}" in formula.latex
+    assert not Path("made").exists()
+
+
+def test_the_command_explains_one_of_several_targets(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    X = pd.DataFrame({"year": 2000 + ROWS[:, 0], "kind": np.where(ROWS[:, 1] > 2, "b", "a")})
+    y = pd.DataFrame({"up": 3 * (X.year - 2002) + 2 * (X.kind == "b"), "flat": 7.0})
+    X.join(y).to_csv("t.csv", index=False)
+    fitted(X, y).save("m.json")
+    assert main(["formula", "m.json", "t.csv"]) == 1
+    assert "Name one with --target" in capsys.readouterr().err
+    assert main(["formula", "m.json", "t.csv", "--target", "up", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["text"] == "up = 2*[kind=b] + 3*year - 6006"
+    assert found["held_out_rmse"]["formula"] < 1e-9
+    assert main(["formula", "m.json", "t.csv", "--target", "flat", "--latex"]) == 0
+    assert capsys.readouterr().out == "\\text{flat} = 7\n"
+    EVQKANClassifier().untrained(X[["year"]], X.kind).save("c.json")
+    assert main(["formula", "c.json", "t.csv"]) == 1
+    assert "needs a numeric target" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        (5, {}, "at least 10 rows, not 5"),
+        (50, {"max_seconds": 0}, "max_seconds must be above 0"),
+        (50, {"max_columns": 0}, "max_columns must be a whole number"),
+        (50, {"target": "z"}, "'z'"),
+    ],
+)
+def test_what_cannot_give_a_formula_is_refused(rows, options, message):
+    model = EVQKANRegressor().untrained(ROWS, ROWS[:, 0])
+    with pytest.raises(InputError, match=message):
+        model.formula(ROWS[:rows], ROWS[:rows, 0], **options)

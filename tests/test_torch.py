@@ -1,0 +1,149 @@
+import copy
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor
+from braket_evqkan.errors import InputError
+
+torch = pytest.importorskip("torch")
+from braket_evqkan.torch import EVQKANLayer  # noqa: E402
+
+UNIT = np.random.default_rng(0).uniform(0.05, 0.95, (200, 2))
+X = np.column_stack([30 * UNIT[:, 0], np.exp(4 * UNIT[:, 1])])
+Y = np.exp(4 * UNIT[:, 0] * UNIT[:, 1])
+BETWEEN = (X[:3] + X[3:6]) / 2
+
+
+def copied(settings, rows, y):
+    return EVQKANLayer.from_model(settings.set_params(n_splines=5).untrained(rows, y))
+
+
+LAYERS = {
+    "new": lambda: (EVQKANLayer(2, 2, n_qubits=2, n_layers=2, n_splines=5), UNIT[:3]),
+    "two networks": lambda: (EVQKANLayer(2, 3, n_qubits=2, n_splines=4), UNIT[:3]),
+    "regressor": lambda: (copied(EVQKANRegressor(2), X, Y), BETWEEN),
+    "classifier": lambda: (copied(EVQKANClassifier(2), X, Y > 2), BETWEEN),
+    "paper": lambda: (copied(EVQKANRegressor.paper(2, n_qubits=2), UNIT, UNIT[:, 0]), UNIT[:3]),
+    "angles": lambda: (
+        EVQKANLayer(angles=torch.nn.Linear(2, 8).double(), n_qubits=2, n_layers=2),
+        UNIT[:3],
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
+def test_first_and_second_derivatives_in_inputs_and_parameters(make):
+    layer, rows = make()
+    named = {k: p.detach() + 0.1 * torch.randn_like(p) for k, p in layer.named_parameters()}
+
+    def call(x, *params):
+        given = dict(zip(named, params, strict=True))
+        return torch.func.functional_call(layer, given, x, {"with_acceptance": True})
+
+    inputs = [each.requires_grad_() for each in (torch.tensor(rows), *named.values())]
+    assert torch.autograd.gradcheck(call, inputs)
+    assert torch.autograd.gradgradcheck(call, inputs, eps=1e-5, atol=1e-4, fast_mode=True)
+
+
+def test_a_fitted_model_goes_there_and_back():
+    model = EVQKANRegressor(max_iter=5).fit(X, Y)
+    layer, x = EVQKANLayer.from_model(model), torch.tensor(X, requires_grad=True)
+    assert_allclose(layer(x).detach()[:, 0], model.predict(X))
+    assert_allclose(layer.angles(x), model.angles(X))
+    assert layer.to_model().fingerprint() == model.fingerprint()
+    before = model.predict(X)
+    model.held_out_ = {"summary": "of the old coefficients"}
+    layer = EVQKANLayer.from_model(model)
+    layer(x).sum().backward()
+    torch.optim.SGD(layer.parameters(), 1e-5).step()
+    assert_allclose(layer.to_model().predict(X), layer(x).detach()[:, 0])
+    assert layer.to_model().held_out_ is None
+    assert_allclose(model.predict(X), before)
+    assert not np.allclose(layer.to_model().predict(X), before)
+
+
+def test_a_classifier_gives_logits():
+    model = EVQKANClassifier(max_iter=5).fit(X, np.array(list("abc"))[(3 * UNIT[:, 0]).astype(int)])
+    layer = EVQKANLayer.from_model(model)
+    assert_allclose(layer(torch.tensor(X)).softmax(1).detach(), model.predict_proba(X))
+    assert (layer.to_model().predict(X) == model.predict(X)).all()
+
+
+def train(network, loss, steps, rate):
+    optimizer = torch.optim.Adam(network.parameters(), rate)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (last := loss()).backward()
+        optimizer.step()
+    return last.item()
+
+
+def test_it_trains_behind_other_layers_in_single_precision():
+    network = torch.nn.Sequential(torch.nn.Linear(6, 2), torch.nn.Sigmoid(), EVQKANLayer(2))
+    x = torch.randn(10, 20, 6)
+    y = 0.8 * torch.sin(x[..., :1] - x[..., 1:2])
+    assert train(network, lambda: (network(x) - y).abs().mean(), 300, 0.03) < 0.1 * y.abs().mean()
+    assert (network(x).shape, network(x).dtype) == (y.shape, torch.float32)
+    assert network(x[0, 0]).shape == (1,)
+    assert network(x[0, :0]).shape == (0, 1)
+
+
+def test_it_trains_on_forces_up_to_the_ends_of_its_range():
+    layer = EVQKANLayer(1, input_range=(1, 3), output_range=(-2, 2))
+    r = torch.linspace(1, 3, 50, dtype=torch.float64)[:, None].requires_grad_()
+
+    def loss():
+        (slope,) = torch.autograd.grad(layer(r).sum(), r, create_graph=True)
+        return (slope - torch.cos(2 * r.detach())).square().mean()
+
+    assert train(layer, loss, 200, 0.03) < 1e-3
+
+
+def test_your_own_angles_run_from_shots():
+    encoder = torch.nn.Sequential(torch.nn.Linear(2, 16), torch.nn.Unflatten(1, (4, 4)))
+    layer, x = EVQKANLayer(angles=encoder, output_range=(0, 10)), torch.rand(5, 2)
+    assert sum(each.numel() for each in layer.parameters()) == 48
+    result = layer.to_model().run(layer.angles(x), "local", 2000, seed=0)
+    assert_allclose(result.exact, layer(x).detach()[:, 0], rtol=1e-6)
+    assert (np.abs(result.values - result.exact) < 4 * result.stderr).all()
+
+
+def test_state_dict_and_copies_keep_the_scaling():
+    layer, x, file = copied(EVQKANRegressor(3), X, Y), torch.tensor(X), io.BytesIO()
+    torch.save(layer.state_dict(), file)
+    fresh = EVQKANLayer(2, n_splines=5)
+    fresh.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    assert torch.equal(fresh(x), layer(x))
+    assert torch.equal(copy.deepcopy(layer)(x), layer(x))
+
+
+def test_an_input_beyond_the_range_is_held_with_a_warning():
+    layer, x = EVQKANLayer(1), torch.tensor([[1.0], [7.0]], requires_grad=True)
+    with pytest.warns(UserWarning, match="beyond the range"):
+        outputs = layer(x)
+    outputs.sum().backward()
+    assert outputs[0] == outputs[1]
+    assert x.grad[1] == 0
+    assert layer(torch.tensor([[0.5], [np.nan]])).isnan().tolist() == [[False], [True]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: EVQKANLayer(), "either n_features or angles"),
+        (lambda: EVQKANLayer(2)(torch.zeros(4, 3)), r"takes 2 features .* shape \(4, 3\)"),
+        (lambda: EVQKANLayer(angles=abs)(torch.zeros(4, 3, 3)), "takes 16 angles"),
+        (lambda: EVQKANLayer(2, input_range=(0, [1, 2, 3])), "input_range must be"),
+    ],
+)
+def test_misuse_is_explained(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
