@@ -3,6 +3,7 @@
 import argparse
 import textwrap
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -161,7 +162,7 @@ def run(args: argparse.Namespace) -> None:
     estimator = estimator.from_model(model)
     estimator.save(args.output)
 
-    network = model.networks[0]
+    network, entanglement = model.networks[0], estimator.entanglement_summary(rows.X)
     report = {
         "model": args.output,
         "task": model.task,
@@ -176,12 +177,14 @@ def run(args: argparse.Namespace) -> None:
         "parameters": len(model.params),
         "fit_seconds": round(seconds, 3),
         "held_out": estimator.held_out_,
+        "entanglement": asdict(entanglement),
         "notes": estimator.notes_,
     }
     if args.json:
         print_json(report)
         return
     _print_model(report)
+    _say(str(entanglement))
     if model.held_out:
         _print_scores(model.held_out, args)
 
@@ -279,4 +282,8 @@ def _print_scores(held_out: "HeldOut", args: argparse.Namespace) -> None:
         remarks.append("Scores on so few rows depend much on which they are. --cv 5 scores more.")
     print()
     for line in [*remarks, "", held_out.terms]:
-        print(textwrap.fill(line, 100, break_long_words=False, break_on_hyphens=False))
+        _say(line)
+
+
+def _say(text: str) -> None:
+    print(textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False))
