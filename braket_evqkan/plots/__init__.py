@@ -1,16 +1,24 @@
-"""Figures of a fitted model. Each function returns a matplotlib `Figure`."""
+"""Figures of a fitted model and of its runs. Each `plot_` function gives a matplotlib `Figure`."""
 
-from braket_evqkan.plots.boundary import plot_boundary
 from braket_evqkan.plots.canvas import save_figure
-from braket_evqkan.plots.effects import plot_effects, plot_splines
-from braket_evqkan.plots.performance import plot_history, plot_importance, plot_predictions
+from braket_evqkan.plots.effects import plot_boundary, plot_effects, plot_importance, plot_splines
+from braket_evqkan.plots.performance import (
+    plot_curve,
+    plot_history,
+    plot_predictions,
+    plot_price,
+    plot_residuals,
+)
 
 __all__ = [
     "plot_boundary",
+    "plot_curve",
     "plot_effects",
     "plot_history",
     "plot_importance",
     "plot_predictions",
+    "plot_price",
+    "plot_residuals",
     "plot_splines",
     "save_figure",
 ]

@@ -2,12 +2,15 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -20,6 +23,25 @@ from braket_evqkan.tables.cells import from_days
 FORMATS = ("png", "pdf", "svg")
 PANELS_ACROSS = 4
 LABEL_LENGTH = 36
+CAPTION_LETTERS_AN_INCH = 14.5
+
+
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value and then every open figure, so being shown closes this."""
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> None:
+        if plt.get_backend().endswith("inline"):
+            plt.close(self)
+
+
+def evenly(n_rows: int, most: int) -> Array:
+    """Positions of at most `most` rows from all along a table."""
+    return np.linspace(0, n_rows - 1, min(n_rows, most)).round().astype(int)
+
+
+def some_of(shown: int, total: int, things: str) -> str:
+    """For a title: that not everything is drawn."""
+    return f" ({shown} of {total:,} {things})" if shown < total else ""
 
 
 def literal(text: object, length: int = LABEL_LENGTH) -> str:
@@ -31,27 +53,36 @@ def literal(text: object, length: int = LABEL_LENGTH) -> str:
 
 
 def new_figure(title: str, caption: str, width: float, height: float) -> Figure:
-    figure = plt.figure(figsize=(max(width, 6.4), height + 0.8), layout="constrained")
+    """`width` and `height` are the inches that the panels need."""
+    width = max(width, 6.4)
+    lines = textwrap.wrap(caption, int(CAPTION_LETTERS_AN_INCH * width), break_on_hyphens=False)
+    size = width, height + 0.5 + 0.15 * len(lines)
+    figure = plt.figure(figsize=size, layout="constrained", FigureClass=_ShownOnce)
     figure.suptitle(title)
-    figure.supxlabel(caption, fontsize="small", color="0.35")
+    figure.supxlabel("\n".join(lines), fontsize="small", color="0.35")
     return figure
 
 
 def panels(
-    title: str, caption: str, count: int, *, blocks: int = 1, size: tuple[float, float] = (3, 2.4)
+    title: str,
+    caption: str,
+    count: int,
+    *,
+    blocks: Sequence[float] = (1,),
+    size: tuple[float, float] = (3, 2.4),
 ) -> tuple[Figure, list[list[Axes]]]:
-    """A figure with `blocks` grids, one below the other, of `count` panels each."""
+    """A figure with grids of `count` panels, one below the other, as high as their `blocks` say."""
     down = math.ceil(count / PANELS_ACROSS)
     across = math.ceil(count / down)
-    figure = new_figure(title, caption, size[0] * across, max(size[1] * down * blocks, 3))
-    grid = figure.add_gridspec(down * blocks, across)
+    figure = new_figure(title, caption, size[0] * across, max(size[1] * down * sum(blocks), 3))
+    grid = figure.add_gridspec(down * len(blocks), across, height_ratios=np.repeat(blocks, down))
     return figure, [
         [figure.add_subplot(grid[block * down * across + panel]) for panel in range(count)]
-        for block in range(blocks)
+        for block in range(len(blocks))
     ]
 
 
-def in_units(axis: Any, kind: str, values: Array) -> Array:
+def in_units(axis: Axis, kind: str, values: Array) -> Array:
     """A feature's values as they are drawn along `axis`, whose ticks are set to suit them."""
     if kind != "date":
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=3))
@@ -79,6 +110,6 @@ def figure_format(path: PathLike) -> str:
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
-    """Write a PNG, PDF or SVG file, whole or not at all."""
+    """Write `figure` to `path`, whose ending chooses PNG, PDF or SVG, whole or not at all."""
     figure.savefig(content := io.BytesIO(), format=figure_format(path), dpi=150)
     write_atomically(path, content.getvalue())

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.dates import num2date
 from scipy.interpolate import BSpline
 
-from braket_evqkan import EVQKANClassifier, EVQKANRegressor, plots
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost, plots
 from braket_evqkan.errors import InputError
 from tests.tables.samples import evqkan, plants, saved
 
@@ -140,6 +140,8 @@ def files(tmp_path_factory):
         ("boundary", {"$a^$", "$x_$", "_mild"}),
         ("predictions", {"$x_$"}),
         ("importance", {"$a^$"}),
+        ("curve", {"$a^$", "probability of $x_$"}),
+        ("residuals", {"exact probability of $x_$"}),
         ("splines", {"$a^$"}),
     ],
 )
@@ -161,3 +163,94 @@ def test_the_commands_formats_and_refusals(files, tmp_path):
     assert "also an input" in evqkan("plot", model, "-o", model).err
     assert "needs DATA" in evqkan("plot", model, "--kind", "importance").err
     assert "does not apply" in evqkan("plot", model, "--shots", 10).err
+
+
+@pytest.fixture(scope="module")
+def recorded(regressor, tmp_path_factory):
+    """A pilot on an emulator, and its record."""
+    record = tmp_path_factory.mktemp("record") / "run.json"
+    return regressor.run(X, "emulator:ionq", 2000, seed=2, sample=12, record=record), record
+
+
+def dots_and_bars(axes, number=0):
+    dots, _, [bars] = axes.containers[number]
+    return *dots.get_data(), np.array([np.ptp(bar[:, 1]) / 2 for bar in bars.get_segments()])
+
+
+def test_a_record_finds_its_rows_in_a_table_that_was_sorted_and_cut(regressor, recorded):
+    result, record = recorded
+    rest = X.drop(index=result.rows[0]).sort_values("heat")
+    figure = plots.plot_predictions(regressor, rest, Y.loc[rest.index], record=record)
+    actual, measured, _ = dots_and_bars(figure.axes[0])
+    np.testing.assert_allclose(actual, Y["height"][result.rows[1:]])
+    np.testing.assert_allclose(measured, result.values[1:, 0])
+    assert "11 of 12 rows" in figure.get_suptitle()
+    assert "on an emulator (emulator:ionq)" in figure.get_supxlabel().replace("\n", " ")
+
+
+def test_a_run_of_other_rows_or_another_model_is_refused(regressor, classifier, recorded):
+    result, record = recorded
+    with pytest.raises(InputError, match="record of another model"):
+        plots.plot_curve(classifier, record=record)
+    with pytest.raises(InputError, match="of other rows"):
+        plots.plot_residuals(regressor, X[::-1], Y[::-1], result=result)
+    with pytest.raises(InputError, match="No row of the run"):
+        plots.plot_predictions(regressor, X.assign(noise=0.123), Y, record=record)
+    with pytest.raises(InputError, match="Draw one run"):
+        plots.plot_curve(regressor, record=record, shots=10)
+
+
+def test_a_scan_is_drawn_on_its_curves_from_the_record_alone(regressor, tmp_path):
+    scan = pd.DataFrame({"heat": [12.0, 20, 28, 900] * 2, "soil": np.repeat(["clay", "sand"], 4)})
+    scan["noise"] = 0.5
+    result = regressor.run(scan, shots=500, seed=0, record=tmp_path / "run.json")
+    above, below = plots.plot_curve(regressor, record=tmp_path / "run.json", only=["height"]).axes
+    lines = [line for line in above.lines if line.get_label() == "exact model"]
+    for number, (soil, line) in enumerate(zip(["clay", "sand"], lines, strict=True)):
+        heat, height = line.get_data()
+        on_line = pd.DataFrame({"heat": heat, "soil": soil, "noise": 0.5})
+        np.testing.assert_allclose(height, regressor.predict(on_line)[:, 0])
+        rows = 4 * number + np.arange(3)  # The record cannot tell where 900 lay.
+        expected = [[12, 20, 28], result.values[rows, 0], 1.96 * result.stderr[rows, 0]]
+        np.testing.assert_allclose(dots_and_bars(above, number), expected)
+        gaps = (result.values - result.exact)[rows, 0]
+        np.testing.assert_allclose(dots_and_bars(below, number)[1], gaps)
+    assert above.get_legend().get_texts()[-1].get_text() == "soil = sand"
+
+
+def test_rows_that_differ_in_other_columns_get_no_line(classifier):
+    figure = plots.plot_curve(classifier, X, LABELS, only=["hot"])
+    [exact] = [line for line in figure.axes[0].lines if line.get_label() == "exact model"]
+    assert exact.get_linestyle() == "None"
+    np.testing.assert_allclose(exact.get_data(), [X["heat"], classifier.predict_proba(X)[:, 2]])
+
+
+def test_residuals_keep_the_runs_error_apart_from_the_models(regressor, recorded):
+    result, record = recorded
+    of_run, of_model = plots.plot_residuals(regressor, X, Y, record=record, only=["depth"]).axes
+    exact = regressor.predict(X)[result.rows, 1]
+    gaps, bars = result.values[:, 1] - exact, 1.96 * result.stderr[:, 1]
+    np.testing.assert_allclose(dots_and_bars(of_run), [exact, gaps, bars])
+    np.testing.assert_allclose(dots_and_bars(of_model)[1], Y["depth"][result.rows] - exact)
+    assert f"RMS {np.sqrt(np.mean(gaps**2)):.3g}; {sum(abs(gaps) <= bars)} " in of_run.get_title()
+
+
+def test_prices_are_those_of_the_estimate_for_the_runs_rows(regressor, recorded):
+    result, record = recorded
+    [axes] = plots.plot_price(regressor, record=record, devices=["ionq"]).axes
+    price, precision = axes.lines[0].get_xydata()[2]
+    estimate = estimate_cost(regressor, X.iloc[result.rows], "ionq", precision=precision)
+    assert price == float(estimate.total)
+    worst = np.sqrt(((result.values - result.exact) ** 2).mean(axis=0)).max()
+    assert axes.lines[-1].get_ydata()[0] == pytest.approx(worst)
+    with pytest.raises(InputError, match="local is free"):
+        plots.plot_price(regressor, X, devices=["local"])
+
+
+def test_the_command_draws_from_a_record_and_spares_it(files, tmp_path):
+    record = tmp_path / "run.svg"
+    assert evqkan("predict", *files, "--shots", 200, "--record", record).status == 0
+    assert evqkan("plot", files[0], "--record", record).status == 0
+    assert files[0].with_name("m-curve.png").exists()
+    assert "also an input" in evqkan("plot", files[0], "--record", record, "-o", record).err
+    assert "or a run's --record" in evqkan("plot", files[0], "--kind", "residuals").err
