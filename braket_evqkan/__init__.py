@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from braket_evqkan.cost.cap import CapError
     from braket_evqkan.cost.estimate import CostEstimate
+    from braket_evqkan.cost.ledger import BusyError
+    from braket_evqkan.cost.paid_run import RepeatError
+    from braket_evqkan.devices.check import CircuitError
     from braket_evqkan.devices.executor import DeviceError
-    from braket_evqkan.errors import EVQKANError, InputError
+    from braket_evqkan.errors import EVQKANError, InputError, MissingExtra
     from braket_evqkan.estimators.classifier import EVQKANClassifier
     from braket_evqkan.estimators.costing import estimate_cost
+    from braket_evqkan.estimators.given_angles import angle_model
     from braket_evqkan.estimators.loading import load
     from braket_evqkan.estimators.records import analyse_record
     from braket_evqkan.estimators.regressor import EVQKANRegressor
+    from braket_evqkan.jobs import JobError
     from braket_evqkan.measurement.postselection import PostselectionError, postselect
+    from braket_evqkan.model.analysis import EntanglementSummary
     from braket_evqkan.progress import show_progress
     from braket_evqkan.runs.result import ClassificationResult, RunResult
     from braket_evqkan.tables import read_table
@@ -22,17 +29,25 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, so that `evqkan --help` waits for no numerical library.
     _HOMES = {
+        "BusyError": "cost.ledger",
+        "CapError": "cost.cap",
+        "CircuitError": "devices.check",
         "ClassificationResult": "runs.result",
         "CostEstimate": "cost.estimate",
         "DeviceError": "devices.executor",
         "EVQKANClassifier": "estimators.classifier",
         "EVQKANError": "errors",
         "EVQKANRegressor": "estimators.regressor",
+        "EntanglementSummary": "model.analysis",
         "InputError": "errors",
+        "JobError": "jobs",
+        "MissingExtra": "errors",
         "PostselectionError": "measurement.postselection",
+        "RepeatError": "cost.paid_run",
         "RunResult": "runs.result",
         "TuningReport": "training.device.tuning",
         "analyse_record": "estimators.records",
+        "angle_model": "estimators.given_angles",
         "estimate_cost": "estimators.costing",
         "load": "estimators.loading",
         "postselect": "measurement.postselection",
@@ -54,17 +69,25 @@ else:
 
 
 __all__ = [
+    "BusyError",
+    "CapError",
+    "CircuitError",
     "ClassificationResult",
     "CostEstimate",
     "DeviceError",
     "EVQKANClassifier",
     "EVQKANError",
     "EVQKANRegressor",
+    "EntanglementSummary",
     "InputError",
+    "JobError",
+    "MissingExtra",
     "PostselectionError",
+    "RepeatError",
     "RunResult",
     "TuningReport",
     "analyse_record",
+    "angle_model",
     "estimate_cost",
     "load",
     "postselect",

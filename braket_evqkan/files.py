@@ -1,12 +1,10 @@
-"""Files that survive a crash: atomic writes, and JSON documents that carry a format version."""
+"""Files that survive a crash, and outputs that are checked before the work that fills them."""
 
-import json
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from braket_evqkan.errors import InputError
 
@@ -53,35 +51,3 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
     for source in inputs:
         if source and output.exists() and Path(source).exists() and output.samefile(source):
             raise InputError(f"{output} is also an input and would be lost. Choose another path.")
-
-
-def write_document(path: PathLike, kind: str, version: int, body: Mapping[str, Any]) -> None:
-    """Write `body` as JSON under a header that names its `kind` and format `version`."""
-    document = {"format": f"braket-evqkan {kind}", "version": version, **body}
-    write_atomically(path, json.dumps(document, allow_nan=False) + "\n")
-
-
-def read_document(path: PathLike, kind: str, version: int, *, max_bytes: int) -> dict[str, Any]:
-    """Read what `write_document` wrote, in any format version up to `version`."""
-    size = Path(path).stat().st_size
-    if size > max_bytes:
-        raise InputError(
-            f"{path} has {size:,} bytes, and a {kind} file has at most {max_bytes:,}. "
-            "Check that it is the right file."
-        )
-    try:
-        document = json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not a whole {kind} file: it is cut short or is not JSON ({error}). "
-            "Check the path, or restore the file from a copy."
-        ) from error
-    found = document.get("version") if isinstance(document, dict) else None
-    if not isinstance(found, int) or document.get("format") != f"braket-evqkan {kind}":
-        raise InputError(f"{path} is not a braket-evqkan {kind} file. Check the path.")
-    if found > version:
-        raise InputError(
-            f"{path} has {kind} format {found}, which is newer than this release reads "
-            f"({version}). Upgrade braket-evqkan."
-        )
-    return document
