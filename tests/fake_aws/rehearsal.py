@@ -76,6 +76,7 @@ class Rehearsal:
         aws, total = self.open_service(device, weather, seed, document), self.total(device, options)
         with (
             tempfile.TemporaryDirectory() as home,
+            mock.patch("braket_evqkan.devices.aws.time", aws.clock),
             mock.patch.dict(
                 os.environ,
                 EVQKAN_HOME=home,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -45,7 +46,7 @@ class Checkpoint(Document):
     """Training after a whole step. `work` is its plan's identity.
 
     `generator` is the state of a free device's shots; `run_id` and `rounds_done` say where a paid
-    run stands in its ledger.
+    run stands in its ledger. The first `inherited_steps` come from a paid run of format 1.
     """
 
     KIND, VERSION, MAX_BYTES = "checkpoint", 2, 512 * 2**20
@@ -58,6 +59,7 @@ class Checkpoint(Document):
     work: str
     run_id: str | None
     rounds_done: NonNegativeInt = 0
+    inherited_steps: NonNegativeInt = 0
     generator: _GeneratorState | None = None
     calibrations: tuple[_Calibration, ...] = ()
     params: Vector
@@ -82,6 +84,7 @@ class Checkpoint(Document):
             work=self.work,
             run_id=self.run_id,
             rounds_done=rounds_done,
+            inherited_steps=self.inherited_steps,
             generator=_GeneratorState(**generator) if generator else None,
             calibrations=tuple(
                 _Calibration(qubits=each.measured_qubits, counts=each.to_dicts())
@@ -91,6 +94,12 @@ class Checkpoint(Document):
             moments=state.moments,
             history=tuple(history[: state.step]),
         )
+
+    def inherited(self) -> Self:
+        """These steps as the beginning of a new paid run, for which nothing is measured yet."""
+        start = self.at_start(self.params, self.work, None)
+        kept = {"moments": self.moments, "history": self.history}
+        return start.model_copy(update=kept | {"inherited_steps": len(self.history)})
 
     @property
     def state(self) -> State:
@@ -112,7 +121,10 @@ def read_checkpoint(path: PathLike, plan: TrainingPlan) -> Checkpoint | None:
     if not Path(path).exists():
         return None
     saved = Checkpoint.read(path)
-    if saved.work not in (plan.identity, _identity_in_format_1(plan)):
+    if saved.work not in (
+        replace(plan, steps_done=saved.inherited_steps).identity,
+        identity_in_format_1(plan),
+    ):
         raise InputError(
             f"{path} is the checkpoint of another model, other rows or other options. Repeat its "
             "command exactly to resume it, or name a new checkpoint file."
@@ -122,7 +134,7 @@ def read_checkpoint(path: PathLike, plan: TrainingPlan) -> Checkpoint | None:
     return saved
 
 
-def _identity_in_format_1(plan: TrainingPlan) -> str:
+def identity_in_format_1(plan: TrainingPlan) -> str:
     """Format 1 knew its work by the options as they were typed."""
     settings = {name: value for name, value in plan.settings.items() if name != "copies"}
     work = [fingerprint(plan.start), plan.options.device, settings]

@@ -63,6 +63,7 @@ class Training:
     shots: int
     shift_shots: int
     check_rows: int
+    steps_done: int = 0
 
     @property
     def check_repeats(self) -> int:
@@ -81,8 +82,9 @@ class Training:
         points = 2 if self.optimizer == "spsa" else 1
         step = self._rounds(points * self.batch_size, "training", self.shift_shots)
         first = (*self.setup.calibration_demands(self.calibration()), *step[0])
-        rounds = [Round(first), Round(step[0], self.steps - 1)]
-        rounds += [Round(demands, self.steps) for demands in step[1:]]
+        left = max(self.steps - self.steps_done, 1)
+        rounds = [Round(first), Round(step[0], left - 1)]
+        rounds += [Round(demands, left) for demands in step[1:]]
         if self.check_rows:
             rounds += map(Round, self._rounds(2 * self.check_rows * self.check_repeats, "check"))
         upper_bound = len(step) > 1 or self.optimizer == "cobyla"
@@ -98,6 +100,10 @@ class Training:
             f"Training with {self.optimizer}: {self.steps:,} steps of {self.batch_size:,} rows at "
             f"{amount}{check}."
         ]
+        if self.steps_done:
+            notes.append(
+                f"The checkpoint has the first {self.steps_done:,}, which are not paid again."
+            )
         if self.optimizer == "cobyla" and self.steps < 2 * self.n_params:
             notes.append(
                 f"COBYLA spends its first {self.n_params + 1:,} trials on one parameter each, so "
@@ -165,18 +171,23 @@ def size_training(
 
 @dataclass(frozen=True, eq=False)
 class TrainingPlan(Plan):
-    """Training `start` from shots on the rows of `objective`: onward, or else from scratch."""
+    """Training `start` from shots on the rows of `objective`: onward, or else from scratch.
+
+    `steps_done` are steps that an earlier release's run took, and that this one goes on from.
+    """
 
     start: Model
     objective: Objective
     tuning: TuneOptions
     warm_start: bool
     table_notes: tuple[str, ...] = ()
+    steps_done: int = 0
 
     @cached_property
     def training(self) -> Training:
         networks, n_rows = self.start.networks, len(self.objective.x)
-        return size_training(networks, n_rows, self.tuning, self.setup, warm_start=self.warm_start)
+        sized = size_training(networks, n_rows, self.tuning, self.setup, warm_start=self.warm_start)
+        return replace(sized, steps_done=self.steps_done)
 
     @cached_property
     def workload(self) -> Workload:
@@ -215,6 +226,7 @@ class TrainingPlan(Plan):
         settings = self.settings
         return {
             "work": "training",
+            "steps_done": self.steps_done or None,
             "model": fingerprint(self.start),
             "rows": digest(self.objective.x, self.objective.loss.targets),
             "syntheses": [shape.synthesis for shape in self.training.schedule.shapes],

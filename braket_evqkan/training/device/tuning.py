@@ -4,15 +4,18 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import JsonValue
+import pandas as pd
+from pydantic import JsonValue, PlainSerializer
 from scipy.special import stdtrit
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.display import Displayed, View
 from braket_evqkan.documents import Document
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike, check_output
@@ -21,7 +24,11 @@ from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.model import HistoryEntry, Model
 from braket_evqkan.runs.device import OpenDevice, open_device
 from braket_evqkan.runs.predict import Notes
-from braket_evqkan.training.device.checkpoint import Checkpoint, read_checkpoint
+from braket_evqkan.training.device.checkpoint import (
+    Checkpoint,
+    identity_in_format_1,
+    read_checkpoint,
+)
 from braket_evqkan.training.device.objective import DeviceObjective
 from braket_evqkan.training.device.optimizers import Optimizer, State, StepSizes
 from braket_evqkan.training.device.plan import Training, TrainingPlan
@@ -34,6 +41,9 @@ SPLIT_STREAM = 0
 # kill would lose from its ledger.
 SECONDS_BETWEEN_WRITES = 1.0
 TUNED_FOR = "This model was tuned to make up for the noise of"
+# In a paid run's folder. The model's name says whether it passed the check.
+REPORT_FILE = "tuning.json"
+MODEL_FILES = {True: "model.json", False: "rejected-model.json"}
 
 Callback = Callable[[HistoryEntry], object]
 
@@ -88,14 +98,14 @@ class TuningFile(Document):
     device: str
     settings: dict[str, JsonValue]
     kept: bool
-    check: dict[str, int | float | None] | None
+    check: Annotated[Check, PlainSerializer(Check._asdict)] | None
     receipt: dict[str, Any] | None
     notes: list[str]
     history: list[HistoryEntry]
 
 
-@dataclass(eq=False)
-class TuningReport:
+@dataclass(eq=False, repr=False)
+class TuningReport(Displayed):
     """`params` are the trained coefficients, which the model has only if they were `kept`.
 
     `settings` are the options with every default filled in. `check` is None where none was made,
@@ -135,6 +145,9 @@ class TuningReport:
             "history": self.history,
         }
 
+    def _view(self) -> View:
+        return View(str(self), pd.DataFrame(self.history), self.notes)
+
     def __str__(self) -> str:
         done = f"Trained for {len(self.history):,} steps on {self.device}."
         if (check := self.check) is None:
@@ -167,6 +180,18 @@ def tune(
     if checkpoint is not None:
         check_output(checkpoint)
         saved = read_checkpoint(checkpoint, plan)
+    if saved and saved.run_id and saved.work == identity_in_format_1(plan) and payment.resume:
+        # Its ledger holds other circuits than today's, and so cannot be replayed.
+        if finished := _finished_report(Ledger(payment.ledger), saved.run_id):
+            notes.say([f"Run {saved.run_id} has finished this training. Nothing was sent."])
+            trained = _trained_model(plan.start, finished, plan.profile)
+            return trained if finished.kept else plan.start, finished
+        saved = saved.inherited()
+    if plan.profile.paid and not (payment.resume or payment.run_id):
+        saved = None
+    if saved and saved.inherited_steps:
+        plan = replace(plan, steps_done=saved.inherited_steps)
+        payment = replace(payment, resume=True)
     if saved and payment.resume is True and not payment.run_id:
         payment = replace(payment, run_id=saved.run_id)
     notes.say(plan.table_notes)
@@ -183,12 +208,28 @@ def tune(
         trained = _trained_model(plan.start, report, live.profile)
         if paid:
             report.receipt, folder = paid.receipt(), paid.log.folder
-            name = "model.json" if report.kept else "rejected-model.json"
-            ModelFile.of(trained).write(folder / name)
+            ModelFile.of(trained).write(folder / MODEL_FILES[report.kept])
             TuningFile(start=fingerprint(plan.start), **report.to_json()).write(
-                folder / "tuning.json"
+                folder / REPORT_FILE
             )
         return trained if report.kept else plan.start, report
+
+
+def _finished_report(ledger: Ledger, run_id: str) -> TuningReport | None:
+    """What a paid training left in its folder of the ledger, if it got that far."""
+    if not ledger.has(run_id) or not ((folder := ledger.run(run_id).folder) / REPORT_FILE).exists():
+        return None
+    stored = TuningFile.read(folder / REPORT_FILE)
+    params = ModelFile.read(folder / MODEL_FILES[stored.kept]).model.params
+    return TuningReport(
+        stored.device,
+        stored.settings,
+        params,
+        stored.history,
+        stored.check,
+        stored.receipt,
+        stored.notes,
+    )
 
 
 class _Trainer:
@@ -204,7 +245,7 @@ class _Trainer:
     ) -> None:
         self._device, self._callback, self._path = device, callback, path
         run_id = device.paid.run_id if device.paid else None
-        if saved is None or saved.run_id != run_id:
+        if saved is None or saved.run_id not in (None, run_id):
             saved = Checkpoint.at_start(device.plan.start.params, identity, run_id)
         elif saved.history:
             log.info("Resuming after step %d, from %s.", len(saved.history), path)
@@ -213,7 +254,7 @@ class _Trainer:
         if device.paid:
             device.paid.rounds_done = saved.rounds_done
         self._measurer = device.measurer([each.counts_of_circuits() for each in saved.calibrations])
-        self._saved = saved.model_copy(update={"work": identity})
+        self._saved = saved.model_copy(update={"work": identity, "run_id": run_id})
         self._state, self._history = saved.state, list(saved.history)
         self._note_position()
 
@@ -243,9 +284,8 @@ class _Trainer:
             params = optimizer.search(start, self._state, self._history)
         else:
             params = optimizer.descend(self._state)
-        return params, compare(
-            objective, start, params, check_rows
-        ) if training.check_rows else None
+        check = compare(objective, start, params, check_rows) if training.check_rows else None
+        return params, check
 
     def _report(self, state: State, entry: HistoryEntry) -> None:
         self._history.append(entry)
