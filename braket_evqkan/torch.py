@@ -15,7 +15,7 @@ from braket_evqkan.estimators.given_angles import (
     unfitted_model,
 )
 from braket_evqkan.estimators.loading import Estimator, estimator_of
-from braket_evqkan.model.analysis import Linearisation, scale
+from braket_evqkan.model.analysis import Linearisation, Scaler
 from braket_evqkan.model.file import ModelFile
 from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import Hyperparameters, build_networks
@@ -118,16 +118,17 @@ class EVQKANLayer(torch.nn.Module):
     def forward(self, x: Tensor, *, with_acceptance: bool = False) -> Any:
         """The outputs for `x`. `with_acceptance` adds the share of shots that each row keeps."""
         rows, batch = self._rows(x)
-        found = _Evaluate.apply(self._model, rows, self.params)
-        outputs = found[0] if len(batch) == 1 else found[0].reshape(*batch, found[0].shape[1])
-        return (outputs, found[1].reshape(batch)) if with_acceptance else outputs
+        outputs, acceptance = _Evaluate.apply(self, with_acceptance, rows, self.params)
+        if len(batch) != 1:
+            outputs = outputs.reshape(*batch, outputs.shape[1])
+        return (outputs, acceptance.reshape(batch)) if with_acceptance else outputs
 
     def angles(self, x: Tensor) -> Array:
         """`θ` for the rows `x`, as a NumPy array `[row, layer, i, j]`."""
         with torch.no_grad():
             rows = _array(self._rows(torch.as_tensor(x))[0])
         features, networks = (
-            scale(self._model, rows, with_slopes=False).x,
+            self._scale(rows, with_slopes=False).x,
             self.to_model().networks_,
         )
         return np.hstack([each.network.angles(each.params, features) for each in networks])
@@ -146,9 +147,10 @@ class EVQKANLayer(torch.nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         self._model = ModelFile.model_validate_json(state.cpu().numpy().tobytes()).model
+        self._scale = Scaler(self._model)
 
     def _hold(self, model: Model) -> None:
-        self._model = model
+        self._model, self._scale = model, Scaler(model)
         self.params = torch.nn.Parameter(torch.tensor(model.params))
 
     def _rows(self, x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
@@ -172,8 +174,10 @@ class EVQKANLayer(torch.nn.Module):
 
 class _Evaluate(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, model: Model, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        rows = scale(model, _array(x), with_slopes=ctx.needs_input_grad[1])
+    def forward(
+        ctx: Any, layer: EVQKANLayer, with_acceptance: bool, x: Tensor, params: Tensor
+    ) -> Any:
+        rows = layer._scale(_array(x), with_slopes=ctx.needs_input_grad[2])
         if rows.held:
             warnings.warn(
                 "Some inputs of EVQKANLayer lie beyond the range of its splines, and are held at "
@@ -181,11 +185,13 @@ class _Evaluate(torch.autograd.Function):
                 "or give it their input_range.",
                 stacklevel=2,
             )
-        ctx.there = there = Linearisation(model, _array(params), rows)
+        ctx.there = there = Linearisation(layer._model, _array(params), rows)
         ctx.save_for_backward(x, params)
         ctx.set_materialize_grads(False)
         like = x if x.is_floating_point() else params
-        return _tensor(there.values, like), _tensor(there.acceptance, like)
+        return _tensor(there.values, like), _tensor(
+            there.acceptance if with_acceptance else None, like
+        )
 
     @staticmethod
     def backward(ctx: Any, d_values: Tensor | None, d_acceptance: Tensor | None) -> Any:
@@ -193,43 +199,41 @@ class _Evaluate(torch.autograd.Function):
             d_values = torch.zeros(ctx.there.values.shape)
         # Gradients are enabled here only if the caller will differentiate this derivative.
         pull = _Pull.apply if torch.is_grad_enabled() else _pull
-        return None, *pull(ctx.there, *ctx.saved_tensors, d_values, d_acceptance)
+        return None, None, *pull(ctx.there, *ctx.saved_tensors, d_values, d_acceptance)
 
 
 class _Pull(torch.autograd.Function):
     """The adjoint as a function to differentiate, for a loss that holds derivatives."""
 
     @staticmethod
-    def forward(ctx: Any, there: Linearisation, *tensors: Any) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, there: Linearisation, *tensors: Any) -> Any:
         ctx.there = there
         ctx.save_for_backward(*tensors)
         return _pull(there, *tensors)
 
     @staticmethod
-    def backward(ctx: Any, in_x: Tensor, in_params: Tensor) -> Any:
+    def backward(ctx: Any, in_x: Tensor | None, in_params: Tensor) -> Any:
         if torch.is_grad_enabled():
             raise InputError(
                 "EVQKANLayer has first and second derivatives, and no third. Leave create_graph "
                 "off when you take the second."
             )
-        given = ctx.saved_tensors
-        found = ctx.there.pull_again(*_seeds(*given[2:]), _array(in_x), _array(in_params))
-        pairs = zip(found, given, strict=True)
-        return None, *(None if like is None else _tensor(each, like) for each, like in pairs)
+        x, params, *seeds = ctx.saved_tensors
+        found = ctx.there.pull_again(*map(_array, (*seeds, in_x, in_params)))
+        return None, *map(_tensor, found, (x, params, *seeds))
 
 
-def _pull(there: Linearisation, x: Tensor, params: Tensor, *seeds: Any) -> tuple[Tensor, Tensor]:
-    d_x, d_params = there.pull(*_seeds(*seeds))
-    return _tensor(d_x, x if x.is_floating_point() else params), _tensor(d_params, params)
+def _pull(there: Linearisation, x: Tensor, params: Tensor, *seeds: Tensor | None) -> Any:
+    d_x, d_params = there.pull(*map(_array, seeds))
+    return _tensor(d_x, x), _tensor(d_params, params)
 
 
-def _seeds(d_values: Tensor, d_acceptance: Tensor | None) -> tuple[Array, Array | None]:
-    return _array(d_values), None if d_acceptance is None else _array(d_acceptance)
+def _array(tensor: Tensor | None) -> Any:
+    return None if tensor is None else tensor.double().numpy(force=True)
 
 
-def _array(tensor: Tensor) -> Array:
-    return tensor.to(torch.float64).numpy(force=True)
-
-
-def _tensor(array: Array, like: Tensor) -> Tensor:
-    return torch.from_numpy(array).to(like)
+def _tensor(array: Array | None, like: Tensor | None) -> Tensor | None:
+    if array is None or like is None:
+        return None
+    tensor = torch.from_numpy(array)
+    return tensor if like.dtype == torch.float64 and like.is_cpu else tensor.to(like)

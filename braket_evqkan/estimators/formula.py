@@ -8,20 +8,19 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import GroupShuffleSplit
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, option, require_count
+from braket_evqkan.estimators.holdout import split_rows
 from braket_evqkan.estimators.inputs import as_table
 from braket_evqkan.estimators.quiet import quietly
 from braket_evqkan.model import symbolic
 from braket_evqkan.model.model import Table
-from braket_evqkan.model.related import distinct_rows
+from braket_evqkan.model.related import related_groups
 from braket_evqkan.tables import Schema, find_columns, quote_some
 from braket_evqkan.training.fitting import Examples
 
 MIN_ROWS = 10
-_HELD_OUT_SHARE = 0.2
 # A column matters if shuffling it adds this share to the model's squared error.
 _MATTERS = 0.02
 
@@ -111,7 +110,7 @@ def find_formula(
             X_test, y_test = schema.select(test.table), test.y
             trusted = np.ones(len(y), bool)
         else:
-            train, held = _hold_out(schema.encode(X).values, y, seed)
+            train, held = split_rows(related_groups(schema.encode(X).values, y), seed)
             X, y, X_test, y_test = X.iloc[train], y[train], X.iloc[held], y[held]
             rival = clone(estimator).fit(X, y)
             trusted = ~np.isin(np.arange(len(y)), rival.outliers_)
@@ -141,13 +140,6 @@ def _target_number(names: list[str], target: str | None) -> int:
             f"Name one with {option('target')}."
         )
     return 0 if target is None else find_columns(names, [target])[0]
-
-
-def _hold_out(features: Array, y: Array, seed: int) -> tuple[Array, Array]:
-    """Positions to learn from and to test on. Repeats and replicates stay on one side."""
-    related = distinct_rows(features, y)
-    splitter = GroupShuffleSplit(1, test_size=_HELD_OUT_SHARE, random_state=seed)
-    return next(splitter.split(y, groups=related.groups[related.stand_ins]))
 
 
 def _mattering(estimator: BaseEstimator, X: Table, y: Array, number: int, seed: int) -> list[str]:

@@ -1,9 +1,10 @@
 """What a model's circuits do: derivatives of its predictions, its states, and its entanglement."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import entr
@@ -12,7 +13,7 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.shape import split_applies
 from braket_evqkan.errors import require_choice
 from braket_evqkan.model.heads import RegressionHead
-from braket_evqkan.model.model import Model, Prepared, param_slices
+from braket_evqkan.model.model import Model, Prepared
 from braket_evqkan.network import Network, TrainedNetwork, postselected_states
 from braket_evqkan.network.chunks import map_chunks
 from braket_evqkan.network.observables import sparse_entries
@@ -30,90 +31,110 @@ class Scaled(NamedTuple):
     """Features as the networks read them, their slopes if wanted, and whether any was held."""
 
     x: Array
-    slopes: Array | None
+    slopes: Array | float | None
     held: bool
 
 
-def scale(model: Model, features: Array, *, with_slopes: bool) -> Scaled:
-    """From encoded features in the user's units. At a map's ends, slopes are those inside it."""
-    if model.networks[0].takes_angles:
-        return Scaled(features, np.ones(1) if with_slopes else None, False)
-    lines = model.input_maps.corners
-    (low, bottom), (high, top) = np.array([line[:, [0, -1]] for line in lines]).T
-    within = features.clip(low, high)
-    slopes = np.divide(top - bottom, high - low, out=np.zeros(len(low)), where=high > low)
-    # Straight maps are done all at once: one by one, they would take longer than the engine.
-    x, inside = ((within - low) * slopes + bottom).clip(0, 1), within == features
-    slopes = slopes * inside
-    for number, (at, to) in enumerate(lines):
-        if len(at) > 2:
-            x[:, number], run = np.interp(within[:, number], at, to), np.diff(at)
-            if with_slopes:
-                pieces = np.divide(np.diff(to), run, out=np.zeros(len(run)), where=run > 0)
-                piece = np.searchsorted(at[1:-1], within[:, number], "right")
-                slopes[:, number] = pieces[piece] * inside[:, number]
-    return Scaled(x, slopes if with_slopes else None, not inside.all())
+class Scaler:
+    """A model's input maps with their slopes, which at a map's ends are those inside it."""
+
+    def __init__(self, model: Model) -> None:
+        self._maps, self._unmapped = model.input_maps, model.networks[0].takes_angles
+        first, *others = self._maps.corners
+        alike = all(np.array_equal(first, other) for other in others)
+        # One straight map for all features is applied at once, which a small layer notices.
+        self._shared = first[0].tolist() if alike and first[1].tolist() == [0, 1] else None
+
+    def __call__(self, features: Array, *, with_slopes: bool) -> Scaled:
+        """`features` are encoded, and in the user's units."""
+        if self._unmapped:
+            return Scaled(features, 1.0 if with_slopes else None, False)
+        if self._shared and len(features):
+            low, high = self._shared
+            if low <= features.min() and features.max() <= high and low < high:
+                x = features if (low, high) == (0, 1) else (features - low) / (high - low)
+                return Scaled(x, 1 / (high - low) if with_slopes else None, False)
+        x, slopes, held = np.empty(features.shape), np.zeros(features.shape), False
+        for number, (at, to) in enumerate(self._maps.corners):
+            values = features[:, number].copy()
+            x[:, number], beyond = np.interp(values, at, to), (values < at[0]) | (values > at[-1])
+            held = held or beyond.any()
+            if with_slopes and (run := at[1:] - at[:-1]).any():
+                pieces = np.divide(to[1:] - to[:-1], run, out=np.zeros(len(run)), where=run > 0)
+                slopes[:, number] = pieces[at[1:-1].searchsorted(values, "right")] * ~beyond
+        return Scaled(x, slopes if with_slopes else None, bool(held))
 
 
 class Linearisation:
     """A model at some rows and parameters, and the way back from its values to both.
 
     `values` is `[row, target]` in the user's units, or a classifier's logits `[row, class]`.
-    `acceptance` is `[row]`, averaged over the networks.
     """
 
     def __init__(self, model: Model, params: Array, rows: Scaled) -> None:
         self._model, self._params, self._rows = model, params, rows
-        self._passes = [
-            network.forward(params[own], rows.x, with_d_x=rows.slopes is not None)
-            for network, own in zip(model.networks, param_slices(model.networks), strict=True)
-        ]
-        self.outputs, head = np.hstack([each.outputs for each in self._passes]), model.head
+        self._passes, first = [], 0
+        for network in model.networks:
+            own = params[first : (first := first + network.n_params)]
+            self._passes.append(network.forward(own, rows.x, with_d_x=rows.slopes is not None))
+        self.outputs, head = _joined([each.outputs for each in self._passes]), model.head
         read = head.values if isinstance(head, RegressionHead) else head.logits
         self.values = read(self.outputs)
-        self.acceptance = sum((each.acceptance for each in self._passes), np.zeros(1))
-        self.acceptance /= len(self._passes)
 
-    def pull(self, d_values: Array, d_acceptance: Array | None = None) -> tuple[Array, Array]:
-        """Derivatives in the features, which are zero if they had no slopes, and the parameters."""
+    @property
+    def acceptance(self) -> Array:
+        """`[row]`, averaged over the networks."""
+        return np.mean([each.acceptance for each in self._passes], axis=0)
+
+    def pull(
+        self, d_values: Array, d_acceptance: Array | None = None
+    ) -> tuple[Array | None, Array]:
+        """Derivatives in the features, if those came with slopes, and in the parameters."""
         head, slopes = self._model.head, self._rows.slopes
         if isinstance(head, RegressionHead):
             d_outputs = d_values * head.slopes(self.outputs)
         else:
             d_outputs = d_values @ head.weights.T
-        d_features, d_params, first = np.zeros(self._rows.x.shape), [], 0
+        pulled, first = [], 0
         for each in self._passes:
-            own, d_log = slice(first, first := first + each.outputs.shape[1]), None
+            own, d_log = d_outputs[:, first : (first := first + each.outputs.shape[1])], None
             if d_acceptance is not None:
                 d_log = d_acceptance * each.acceptance / len(self._passes)
-            if slopes is None:
-                d_own, _ = each.backward(d_outputs[:, own], d_log)
-            else:
-                d_own, d_x = each.backward_to_x(d_outputs[:, own], d_log)
-                d_features += d_x * slopes
-            d_params.append(d_own)
-        return d_features, np.concatenate(d_params)
+            pulled.append((each.backward if slopes is None else each.backward_to_x)(own, d_log))
+        d_params, d_x = zip(*pulled, strict=True)
+        return None if slopes is None else reduce(np.add, d_x) * slopes, _joined(d_params)
 
     def pull_again(
-        self, d_values: Array, d_acceptance: Array | None, in_features: Array, in_params: Array
-    ) -> list[Array]:
+        self,
+        d_values: Array,
+        d_acceptance: Array | None,
+        in_features: Array | None,
+        in_params: Array,
+    ) -> list[Array | None]:
         """The adjoint of `pull` in the features, the parameters and its two arguments.
 
         Each is a derivative along `in_features` and `in_params`, taken by a central difference.
         That is done behind the input maps, whose corners would otherwise give spikes.
         """
         rows = self._rows
-        in_x = in_features * (0 if rows.slopes is None else rows.slopes)
+        in_x = (
+            np.zeros(1) if in_features is None or rows.slopes is None else in_features * rows.slopes
+        )
         step = _STEP / (max(np.abs(each).max(initial=0) for each in (in_x, in_params)) or 1)
 
-        def moved(by: float) -> tuple[Array, ...]:
+        def moved(by: float) -> tuple[Any, ...]:
             x = rows.x + by * in_x
             if self._model.networks[0].start != "uniform":  # Splines run on, and encodings do not.
                 x = x.clip(0, 1)
             there = Linearisation(self._model, self._params + by * in_params, rows._replace(x=x))
             return *there.pull(d_values, d_acceptance), there.values, there.acceptance
 
-        return [(a - b) / (2 * step) for a, b in zip(moved(step), moved(-step), strict=True)]
+        pairs = zip(moved(step), moved(-step), strict=True)
+        return [None if ahead is None else (ahead - behind) / (2 * step) for ahead, behind in pairs]
+
+
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.hstack(arrays)
 
 
 def jacobian(model: Model, rows: Prepared) -> Array:
@@ -122,7 +143,7 @@ def jacobian(model: Model, rows: Prepared) -> Array:
     There is no target axis if `y` had none. A column of categories gives NaN, and one that the
     model does not read gives 0.
     """
-    head, features = model.head, rows.encoded.values
+    head, features, scale = model.head, rows.encoded.values, Scaler(model)
     if count := rows.outside_range.sum():
         log.warning(
             "%s of the rows lie outside the training range, where the model is held flat: "
@@ -136,13 +157,13 @@ def jacobian(model: Model, rows: Prepared) -> Array:
     places, firsts = [place[c.name] for c in columns], [c.features.start for c in columns]
 
     def fill(part: slice) -> None:
-        there = Linearisation(model, model.params, scale(model, features[part], with_slopes=True))
+        there = Linearisation(model, model.params, scale(features[part], with_slopes=True))
         for number, unit in enumerate(np.eye(n_values)):
             seed = np.broadcast_to(unit, there.values.shape)
             if not isinstance(head, RegressionHead):
                 chances = head.probabilities(there.outputs)
                 seed = chances[:, [number]] * (seed - chances)
-            slopes[part, number, places] = there.pull(seed)[0][:, firsts]
+            slopes[part, number, places] = np.take(there.pull(seed)[0], firsts, axis=1)
 
     list(map_chunks(fill, len(features), model.networks[0].chunk_rows))
     slopes[:, :, [place[c.name] for c in columns if c.kind == "category"]] = np.nan

@@ -80,7 +80,7 @@ def search(x: Array, y: Array, names: Sequence[str], *, seconds: float, seed: in
             break
     scaled = zip(_variables(x), map(sympy.Symbol, names), x_zero, x_unit, strict=True)
     own = {v: (name - _decimal(zero)) / _decimal(unit) for v, name, zero, unit in scaled}
-    return _simplify(best, x, y).xreplace(own) * _decimal(y_unit) + _decimal(y_zero)
+    return _rounded(_simplify(best, x, y).xreplace(own) * _decimal(y_unit) + _decimal(y_zero), 13)
 
 
 def evaluate(expression: sympy.Expr, names: Sequence[str], x: Array) -> Array:
@@ -108,9 +108,9 @@ def as_latex(target: str, expression: sympy.Expr) -> str:
     return f"{word(target)} = {right}"
 
 
-def _rounded(expression: sympy.Expr) -> sympy.Expr:
+def _rounded(expression: sympy.Expr, digits: int = _DIGITS) -> sympy.Expr:
     floats = expression.atoms(sympy.Float)
-    return expression.xreplace({c: _decimal(float(f"{float(c):.{_DIGITS}g}")) for c in floats})
+    return expression.xreplace({c: _decimal(float(f"{float(c):.{digits}g}")) for c in floats})
 
 
 def _variables(x: Array) -> list[sympy.Symbol]:
