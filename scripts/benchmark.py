@@ -1,6 +1,7 @@
 """Time braket-evqkan and its peers in one process, on the same numbers, and print the ratios.
 
-Install the peers first: pip install ".[peers]". Linux only, because it pins itself to one core.
+Install the peers first: pip install ".[peers,torch]".
+Linux only, because it pins itself to one core.
 """
 
 import argparse
@@ -10,7 +11,7 @@ from importlib import import_module
 from benchmarks.timing import use_cores
 from pages import add_write_option, publish
 
-PARTS = ("objective", "shots", "compiling", "fitting", "scaling", "commands")
+PARTS = ("objective", "torch_layer", "shots", "compiling", "fitting", "scaling", "commands")
 
 
 def main() -> None:
