@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from braket_evqkan.cost.cap import CapError
+    from braket_evqkan.cost.cap import CapError, RepeatError
     from braket_evqkan.cost.estimate import CostEstimate
     from braket_evqkan.cost.ledger import BusyError
-    from braket_evqkan.cost.paid_run import RepeatError
     from braket_evqkan.devices.check import CircuitError
     from braket_evqkan.devices.executor import DeviceError
     from braket_evqkan.errors import EVQKANError, InputError, MissingExtra
@@ -43,7 +42,7 @@ else:
         "JobError": "jobs",
         "MissingExtra": "errors",
         "PostselectionError": "measurement.postselection",
-        "RepeatError": "cost.paid_run",
+        "RepeatError": "cost.cap",
         "RunResult": "runs.result",
         "TuningReport": "training.device.tuning",
         "analyse_record": "estimators.records",

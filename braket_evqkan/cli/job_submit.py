@@ -117,7 +117,7 @@ def describe(args: argparse.Namespace) -> "JobSpec":
     keywords = tune_keywords(args) if training else run_keywords(args)
     keywords |= term_keywords(args) | {"script": args.script}
     if not training:
-        table = read_rows(args.data, args, text=args.keep)
+        table = read_rows(args.data, args, text=args.keep, schema=model.schema_)
         return prediction_job(model, table, keep=args.keep, **keywords)
     X, y = read_examples(model, args.data, args)
     return training_job(clone(model) if args.from_scratch else model, X, y, **keywords)

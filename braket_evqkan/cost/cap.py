@@ -13,6 +13,10 @@ class CapError(EVQKANError):
     """The work would cost more than the user has allowed."""
 
 
+class RepeatError(EVQKANError):
+    """The work would pay again for shots that an earlier run has, or may have, paid for."""
+
+
 def missing_cap(estimate: CostEstimate, payable: str = "") -> CapError:
     """The refusal that shows the price. `payable` says what is paid for, if not the device."""
     return CapError(

@@ -14,7 +14,7 @@ from braket.aws import AwsSession
 
 from braket_evqkan import __version__
 from braket_evqkan.cost.batching import Packing, Workload
-from braket_evqkan.cost.cap import Cap, missing_cap
+from braket_evqkan.cost.cap import Cap, RepeatError, missing_cap
 from braket_evqkan.cost.delivery import close_on_delivery
 from braket_evqkan.cost.dispatch import (
     Bookkeeper,
@@ -53,10 +53,6 @@ from braket_evqkan.errors import EVQKANError, InputError, option
 from braket_evqkan.measurement.counts import Counts
 
 log = logging.getLogger(__name__)
-
-
-class RepeatError(EVQKANError):
-    """The work would pay again for shots that an earlier run has, or may have, paid for."""
 
 
 class PaidRun:
@@ -341,7 +337,7 @@ def _difference(begun: RunHeader, work: RunHeader) -> str:
 
 
 def _flat(description: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in description.items():
         flat |= _flat(value) if isinstance(value, dict) else {name: value}
     return flat

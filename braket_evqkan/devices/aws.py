@@ -483,12 +483,12 @@ class _ResultReader:
 
 def _readings(entry: dict[str, Any], shots: int) -> tuple[Array, Array]:
     """Return the bits of a circuit's outcomes, and how many shots read each."""
-    rows, shares = entry.get("measurements"), entry.get("measurementProbabilities")
+    rows, shares = entry.get("measurements") or [], entry.get("measurementProbabilities") or {}
     if not (rows or shares):
         raise _UnusableResult("holds no measurements")
     try:
         lines = list(map(bytes, rows)) if rows else [key.encode() for key in shares]
-        counts = np.ones(len(rows), int) if rows else shots * np.array([*shares.values()], float)
+        counts = np.ones(len(rows), int) if rows else shots * np.fromiter(shares.values(), float)
     except (TypeError, ValueError) as error:
         raise _UnusableResult("holds something other than bits and their shares") from error
     width = len(entry.get("measuredQubits") or [])

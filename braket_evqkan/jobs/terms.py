@@ -224,10 +224,11 @@ class JobQuote:
         """`room` is what the cap leaves for all of the job's tasks and this attempt's instance."""
         paid, fees = self.plan.profile.paid, self.estimate.instance_fees
         for_tasks = dict(self.terms) | {"max_cost": room - fees}
+        payment = TaskTerms.model_validate(for_tasks) if paid else None
         return JobAttempt(
             request=self._request(where, number, role_arn),
             terms=self.terms,
-            inside=TermsFile(job=where.id, payment=TaskTerms(**for_tasks) if paid else None),
+            inside=TermsFile(job=where.id, payment=payment),
             limit=room if paid else fees,
         )
 

@@ -23,6 +23,15 @@ def numbered(profile, count, first, idle_gates):
     return CircuitBatch(tuple(gates), measured, count)
 
 
+def opened(device, shots=1000, **terms):
+    """Open a run that is estimated as one task of `shots`, for a test that samples by itself."""
+
+    def make_plan(profile):
+        return Workload(profile, (Round((Demand("prediction", 1, shots),)),))
+
+    return open_paid_run(device, Payment(**{"max_cost": 10_000} | terms), "a", make_plan)
+
+
 def run_work(device, count=3, shots=100, *, rounds=1, first=0, idle_gates=0, identity="a", **terms):
     """Run `rounds` rounds of `count` circuits, check every count, and return the `PaidRun`."""
     shots = np.broadcast_to(shots, count)

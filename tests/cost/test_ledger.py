@@ -11,6 +11,7 @@ from braket_evqkan.cost.ledger import (
     BusyError,
     Ledger,
     RunHeader,
+    RunLog,
     RunState,
     TaskState,
     new_run_id,
@@ -129,3 +130,29 @@ def test_runs_that_race_for_a_budget_do_not_pass_it():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(spend, [new_run() for _ in range(4)]))
     assert 20 < Ledger().spent <= 25
+
+
+def test_a_task_within_its_claim_reads_no_other_run_until_another_claims(monkeypatch):
+    run, cap = new_run(), cap_for(2, budget=20)
+    cap.claim(run, cap.admit(run))
+    with monkeypatch.context() as patch:
+        patch.delattr(Ledger, "summaries")
+        cap.allow(run, Decimal("16.60"))
+    other, unbudgeted = new_run(), cap_for(1)
+    unbudgeted.allow(other, Decimal("8.30"))
+    other.update_task("0-0", TaskState(state="SENDING", cost=Decimal("8.30")))
+    with pytest.raises(CapError, match="would pass the budget"):
+        cap.allow(run, Decimal("16.60"))
+
+
+def test_only_the_journals_that_changed_are_read_again(monkeypatch):
+    first, second = new_run(), new_run()
+    first.update(RunState(overhead=1))
+    with (ledger := Ledger()).lock():
+        assert ledger.spent == 1
+    second.update(RunState(overhead=2))
+    read, refresh = [], RunLog.refresh
+    monkeypatch.setattr(RunLog, "refresh", lambda run: read.append(run.id) or refresh(run))
+    assert (Ledger().spent, read) == (3, [second.id])
+    (ledger.home / "totals.json").write_text("7")
+    assert Ledger().spent == 3

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from braket_evqkan.cost import paid_run
-from braket_evqkan.cost.cap import CapError
+from braket_evqkan.cost.cap import CapError, RepeatError
 from braket_evqkan.cost.delivery import delivering
 from braket_evqkan.cost.dispatch import digest
 from braket_evqkan.cost.ledger import BusyError, Ledger, RunState
-from braket_evqkan.cost.paid_run import RepeatError
 from braket_evqkan.devices.executor import DeviceError, TaskPayload
 from braket_evqkan.errors import InputError
 from tests.cost.paid_work import run_work

@@ -4,15 +4,20 @@ import re
 import shutil
 from decimal import Decimal
 
+import numpy as np
 import pytest
+from botocore.exceptions import ClientError
+from braket.aws import AwsSession
 
 from braket_evqkan.cost import dispatch
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger, new_run_id
 from braket_evqkan.devices.aws import THROTTLED_TRIES
 from braket_evqkan.devices.executor import DeviceError, UnavailableError
-from tests.cost.paid_work import run_work
-from tests.fake_aws.rules import AwsError
+from braket_evqkan.devices.sampler import Request
+from braket_evqkan.errors import InputError
+from tests.cost.paid_work import numbered, opened, run_work
+from tests.fake_aws.rules import RIGETTI, AwsError
 from tests.fake_aws.service import Failure
 
 THROTTLED = AwsError("ThrottlingException", "Rate exceeded", 429)
@@ -193,3 +198,109 @@ def test_instance_time_counts_against_the_cap_while_tasks_wait(aws):
     with pytest.raises(CapError, match=r"above its cap of \$26\.00"):
         run_work("ionq", max_cost=26, overhead=lambda: Decimal(aws.calls["get_task"]) / 10)
     assert Ledger().spent == Decimal("26.10")
+
+
+def spoil_the_second_task(aws, how):
+    def spoil(task):
+        if len(aws.tasks) == 2:
+            task.forgotten = how == "forgotten"
+            if not task.forgotten:
+                aws.spoil_result(task, how)
+
+    aws.on_create = spoil
+
+
+@pytest.mark.parametrize(
+    ("how", "reason"), [("gone", "is gone"), ("cut", "cut short"), ("forgotten", "no longer knows")]
+)
+def test_a_lost_result_is_sent_again_alone_within_the_cap(aws, caplog, how, reason):
+    spoil_the_second_task(aws, how)
+    with pytest.raises(CapError, match=r"raise max_cost to 33\.20"):
+        run_work("ionq", max_cost="24.90")
+    assert reason in caplog.text
+    run_work("ionq", max_cost="33.20")
+    assert sorted(aws.shots_run.values()) == [100, 100, 200]
+    assert Ledger().spent == aws.bill == Decimal("33.20")
+
+
+def test_one_lost_file_of_a_set_costs_one_circuit(aws):
+    aws.nested = True
+    name = "programs/1/executables/0.json"
+    aws.on_create = lambda task: task.is_set and aws.spoil_result(task, "cut", name)
+    run_work("rigetti")
+    assert [len(task.programs) for task in aws.tasks.values()] == [3, 1]
+
+
+def test_a_task_that_aws_does_not_know_at_first_is_waited_for(aws):
+    aws.errors["get_task"] += [AwsError("ResourceNotFoundException", "Not yet", 404)] * 8
+    run_work("ionq", 1)
+    assert_each_ran_once(aws, 1)
+
+
+@pytest.mark.parametrize(
+    ("result", "fault"),
+    [
+        ({"measurementProbabilities": {"00000001": 0.6}}, "sum to 0.6, not 1"),
+        ({"measurementProbabilities": {"00000001": 1.5, "00000011": -0.5}}, "probabilities"),
+        ({"measurementProbabilities": {"01": 1.0}}, "one bit for each of its 8 qubits"),
+        ({"measurements": [[0] * 8, [0] * 7 + [2]]}, "one bit for each"),
+        ({"measurements": [[0] * 8, None]}, "something other than bits"),
+        ({}, "holds no measurements"),
+    ],
+)
+def test_a_result_that_makes_no_sense_is_not_used_nor_bought_again_unasked(aws, result, fault):
+    spoil_the_second_task(aws, {"measuredQubits": [*range(8)], **result})
+    with pytest.raises(DeviceError, match=f"LOST.*{fault}"):
+        run_work("ionq")
+    assert len(aws.tasks) == 3
+    run_work("ionq")
+    assert Ledger().spent == aws.bill == Decimal("33.20")
+
+
+@pytest.mark.parametrize(
+    ("shares", "counts"), [([0.3333, 0.6667], [100, 200]), ([0.001, 0.999], [0.3, 299.7])]
+)
+def test_a_histogram_stands_for_whole_shots_where_it_can(aws, shares, counts):
+    probabilities = dict(zip(["00000000", "10000000"], shares, strict=True))
+    result = {"measuredQubits": [*range(8)], "measurementProbabilities": probabilities}
+    aws.on_create = lambda task: aws.spoil_result(task, result)
+    with opened("ionq") as paid:
+        (found,) = paid.sample([Request(numbered(paid.profile, 1, 0, 0), np.array([300]))])
+    assert list(found.to_dicts()[0].values()) == counts
+
+
+def test_a_damaged_line_of_counts_is_read_from_aws_again(aws):
+    first = run_work("ionq")
+    path = first.log.folder / "counts.jsonl"
+    path.write_text(path.read_text().replace('"00000001"', '"0001"'))
+    run_work("ionq", resume=first.run_id)
+    assert_each_ran_once(aws, 3)
+
+
+def test_a_price_that_rises_between_rounds_does_not_pass_the_cap(aws):
+    aws.on_create = lambda task: setattr(aws.devices[RIGETTI], "rate", "0.002")
+    with pytest.raises(CapError, match=r"above its cap of \$0\.86.*to 1\.33 or more"):
+        run_work("rigetti", rounds=2, max_cost="0.86")
+    assert aws.bill == Decimal("0.4275")
+    run_work("rigetti", rounds=2, max_cost="1.33")
+    assert_each_ran_once(aws, 6)
+
+
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [("s3://my-lab/tasks", "start with amazon-braket-"), ("s3://amazon-braket-a/./b", "no folder")],
+)
+def test_a_folder_that_braket_cannot_reach_is_refused_first(aws, folder, message):
+    with pytest.raises(InputError, match=message):
+        run_work("ionq", s3_folder=folder)
+    assert not aws.calls
+
+
+def test_a_bucket_that_may_not_be_made_names_the_way_round(aws, monkeypatch):
+    def denied(*arguments, **keywords):
+        raise ClientError({"Error": {"Code": "AccessDenied", "Message": "No"}}, "CreateBucket")
+
+    monkeypatch.setattr(AwsSession, "default_bucket", denied)
+    with pytest.raises(DeviceError, match=r"default bucket.*s3_folder='s3://amazon-braket-"):
+        run_work("ionq")
+    assert Ledger().spent == 0

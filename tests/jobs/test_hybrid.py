@@ -2,19 +2,21 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import boto3
 import pytest
 from moto.moto_api._internal.models import moto_api_backend
 
-from braket_evqkan.cost.cap import CapError
-from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cli.main import main
+from braket_evqkan.cost.cap import CapError, RepeatError
+from braket_evqkan.cost.ledger import Ledger, TaskState
 from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import list_jobs, open_job, prediction_job
 from braket_evqkan.jobs.job import JobError
-from tests.fake_aws.jobs import read
+from tests.fake_aws.jobs import read, write
 from tests.fake_aws.rules import RIGETTI, AwsError
 
 
@@ -207,3 +209,89 @@ def test_a_job_that_aws_calls_completed_but_that_left_nothing_has_failed(service
     service.end("COMPLETED")
     with pytest.raises(JobError, match=r"(?s)is FAILED.*without a result.*job resume"):
         job.result()
+
+
+def test_a_quota_is_a_plain_refusal_that_holds_nothing(aws, service, spec):
+    quota = AwsError("ServiceQuotaExceededException", "The limit of ml.m5.large is 0", 402)
+    aws.errors["create_job"].append(quota)
+    with pytest.raises(DeviceError, match=r"limit of ml\.m5\.large is 0.*Service Quotas"):
+        spec().submit()
+    assert (list_jobs()[0].status().state, Ledger().spent) == ("REFUSED", 0)
+    assert spec().submit().status().state == "QUEUED"
+
+
+def test_a_job_that_search_has_not_listed_stays_held_and_is_stopped_when_it_turns_up(
+    aws, service, spec
+):
+    service.lost_replies, aws.search_lag = 3, 600
+    with pytest.raises(DeviceError, match="may or may not"):
+        spec().submit()
+    (job,) = list_jobs()
+    assert (job.cancel().state, Ledger().spent) == ("UNCONFIRMED", 10)
+    aws.clock.sleep(600)
+    assert (job.status().state, Ledger().spent) == ("CANCELLED", 0)
+
+
+def test_cancelling_a_job_waits_out_throttling(aws, service, spec):
+    job = spec().submit()
+    for route in ("cancel_job", "get_job", "search_tasks"):
+        aws.errors[route] += [AwsError("ThrottlingException", "Rate exceeded", 429)] * 12
+    assert job.cancel().state == "CANCELLED"
+
+
+def test_a_job_that_aws_has_forgotten_is_settled_at_its_maximum_runtime(aws, service, spec):
+    job = spec().submit()
+    service.jobs.clear()
+    assert job.status().held == 10
+    aws.clock.sleep(1800)
+    status = job.status()
+    assert (status.state, status.instance_minutes, status.held) == ("FAILED", 65, 0)
+
+
+@pytest.mark.parametrize(("device", "minutes"), [("rigetti", 180), ("ionq", 420), ("sv1", 60)])
+def test_the_default_runtime_allows_for_a_closure(service, spec, device, minutes):
+    cap = spec(device=device, max_minutes=None).estimate.total
+    spec(device=device, max_minutes=None, max_cost=cap).submit()
+    assert service.jobs[0].request["stoppingCondition"] == {"maxRuntimeInSeconds": 60 * minutes}
+
+
+def test_a_device_that_is_closed_says_when_it_opens(aws, service, spec, caplog):
+    day = f"{datetime.now(UTC) + timedelta(days=3):%A}"
+    window = {"executionDay": day, "windowStartHour": "09:00:00", "windowEndHour": "10:00:00"}
+    aws.devices[RIGETTI].calibration["service"]["executionWindows"] = [window]
+    spec().submit()
+    assert f"rigetti is closed, and next opens on {day} at 09:00 UTC" in caplog.text
+
+
+def test_only_a_role_of_ones_own_on_a_free_device_reaches_any_bucket(service, spec):
+    terms = {"s3_folder": "s3://my-lab", "role_arn": service.role.arn}
+    with pytest.raises(InputError, match="start with amazon-braket-"):
+        spec(**terms)
+    assert "s3://my-lab/jobs/" in str(spec(device="local", **terms).preview())
+
+
+def test_a_damaged_archive_gets_a_message(service, spec):
+    job = spec().submit()
+    archive = job.folder / "source.tar.gz"
+    folder = service.jobs[0].request["outputDataConfig"]["s3Path"]
+    write(f"{folder}/output/model.tar.gz", archive.read_bytes()[:999])
+    service.end("COMPLETED")
+    with pytest.raises(JobError, match=r"(?s)is FAILED.*model\.tar\.gz is cut short.*job resume"):
+        job.result()
+    archive.write_bytes(archive.read_bytes()[:-5])
+    with pytest.raises(InputError, match=r"source\.tar\.gz is cut short"):
+        job.resume()
+    assert len(service.jobs) == 1
+
+
+def test_a_job_that_stopped_with_tasks_holds_its_device_until_it_is_abandoned(service, spec):
+    job = spec().submit()
+    Ledger().run(job.id).update_task("0-0", TaskState(state="COMPLETED", arn="a", cost=1))
+    service.end("FAILED")
+    job.status()
+    with pytest.raises(RepeatError, match=f"evqkan job resume {job.id}"):
+        spec(shots=400).submit()
+    assert main(["runs", "abandon", job.id]) == 0
+    assert spec(shots=400).submit().id != job.id
+    assert job.status().cost > 1
+    assert Ledger().run(job.id).status == "abandoned"

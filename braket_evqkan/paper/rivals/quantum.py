@@ -18,7 +18,7 @@ from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.compiler import calibration_circuits, compile_circuits
 from braket_evqkan.devices.profile import Profile, find_profile
-from braket_evqkan.devices.sampler import Request, Sampler
+from braket_evqkan.devices.sampler import Recalibrated, Request
 from braket_evqkan.errors import require_count
 from braket_evqkan.files import PathLike
 from braket_evqkan.measurement.decoder import decode
@@ -34,7 +34,7 @@ from braket_evqkan.paper.rivals.ansatz import (
     SplineRotations,
 )
 from braket_evqkan.paper.rivals.base import Rival
-from braket_evqkan.runs.device import open_device
+from braket_evqkan.runs.device import OpenDevice, open_device
 from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions, pick
 from braket_evqkan.runs.plan import Plan, digest
 from braket_evqkan.runs.schedule import DeviceSetup
@@ -86,7 +86,7 @@ class RivalPlan(Plan):
 
     def carry_out(self, payment: Payment) -> RivalResult:
         with open_device(self, payment) as device:
-            result = device.plan._measure(device.sampler)
+            result = device.plan._measure(device)
             return replace(result, receipt=device.paid.receipt()) if device.paid else result
 
     def _choices(self) -> dict[str, JsonValue]:
@@ -97,34 +97,47 @@ class RivalPlan(Plan):
         profile, native, shots = self.profile, self.options.native, self.shots
         circuits = build_circuits(self.ansatz, self.params, features)
         batch = compile_circuits(circuits, profile, native=native)
-        requests = [Request(batch, np.full(len(batch), shots))]
+        requests = []
         if profile.noisy:  # Each round may end on other physical qubits.
             calibration = calibration_circuits(batch.measured_qubits, profile, native=native)
             requests.append(Request(calibration, np.full(2, shots), "calibration"))
-        return requests
+        # The rows come last, so that any that run before a recalibration can be corrected.
+        return [*requests, Request(batch, np.full(len(batch), shots))]
 
-    def _measure(self, sampler: Sampler) -> RivalResult:
+    def _measure(self, device: OpenDevice) -> RivalResult:
         n_features = self.x.shape[1]
         features, measured = [self.x], []
         for _ in self.ansatz.stages[1:]:
-            signs = self._round(features, _FEATURES[:n_features], sampler)
+            signs = self._round(features, _FEATURES[:n_features], device)
             measured.append(signs.map(np.eye(n_features) / 2, 0.5))
             features.append(measured[-1].values)
-        output = self._round(features, [_OUTPUT], sampler)
+        output = self._round(features, [_OUTPUT], device)
         variance = output.stderr[:, 0] ** 2
         for stage, estimate in enumerate(measured, start=1):
             variance += self._variance_fed_forward(stage, estimate.total_covariance)
         return RivalResult(output.values[:, 0], np.sqrt(variance))
 
     def _round(
-        self, features: Sequence[Array], paulis: Sequence[str], sampler: Sampler
+        self, features: Sequence[Array], paulis: Sequence[str], device: OpenDevice
     ) -> Estimate:
-        requests = self._requests(features)
-        counts, *calibration = sampler.sample(requests)
-        batch = requests[0].circuits
-        pooled = not batch.verbatim
-        readout = Readout.from_counts(calibration, pooled=pooled) if calibration else None
-        return decode(counts, Layout(batch.measured_qubits, ()), paulis, readout)
+        """Measure every row. Those that a recalibration cuts off are placed anew."""
+        requests = (self.on(device.paid.profile) if device.paid else self)._requests(features)
+        try:
+            *calibration, counts = device.sampler.sample(requests)
+        except Recalibrated as change:
+            *calibration, counts = change.counts
+        ran = (counts.shots > 0) & all(each.shots.all() for each in calibration)
+        batch, parts = requests[-1].circuits, []
+        if ran.any():
+            pooled = not batch.verbatim
+            readout = Readout.from_counts(calibration, pooled=pooled) if calibration else None
+            counts = replace(counts, table=counts.table[np.flatnonzero(ran)])
+            parts.append(decode(counts, Layout(batch.measured_qubits, ()), paulis, readout))
+        if not ran.all():
+            parts.append(self._round([values[~ran] for values in features], paulis, device))
+        order = np.argsort(np.argsort(~ran, kind="stable"))
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Estimate(*(np.concatenate(column)[order] for column in columns))
 
     def _variance_fed_forward(self, stage: int, covariance: Array) -> Array:
         """Move a stage's features by one standard error, both ways along each independent axis.

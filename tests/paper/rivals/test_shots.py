@@ -10,6 +10,8 @@ from braket_evqkan.paper.rivals import QNN, VQKAN, AdaptiveVQKAN
 from braket_evqkan.paper.rivals.ansatz import ROTATION_POOL, SplineRotations
 from braket_evqkan.paper.rivals.quantum import build_circuits
 from braket_evqkan.paper.tasks import fitting_task
+from tests.fake_aws.circuits import parse
+from tests.fake_aws.rules import RIGETTI
 from tests.paper.rivals.reference import pauli_matrix, with_random_params
 
 X = fitting_task(seed=4, test_size=200).x_test
@@ -71,3 +73,20 @@ def test_a_paid_run_needs_a_cap_and_is_billed_its_estimate(aws):
 def test_bad_run_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         with_random_params(QNN(1)).run(X, **options)
+
+
+def test_a_recalibration_keeps_the_rows_that_ran_and_finished_work_is_not_bought_again(aws):
+    def recalibrate(task):
+        if len(aws.tasks) == 1:
+            gates = parse(task.programs[-1]["source"]).gates
+            aws.devices[RIGETTI].drop_coupler(*next(q for _, _, q in gates if len(q) == 2))
+
+    aws.devices[RIGETTI].sets["maximumExecutables"] = 4
+    aws.on_create, model = recalibrate, with_random_params(QNN(1))
+    result = model.run(X[:4], "rigetti", 2000, max_cost=20)
+
+    # Two rows with their calibration, then the other two with one of their own.
+    assert [len(task.programs) for task in aws.tasks.values()] == [4, 4]
+    assert (np.abs(result.values - model.predict(X[:4])) < 5 * result.stderr).all()
+    with pytest.raises(EVQKANError, match="has already paid"):
+        model.run(X[:4], RIGETTI, 2000, max_cost=20)

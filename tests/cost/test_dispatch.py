@@ -1,0 +1,111 @@
+"""Rounds of wide circuits, a price that is known only after a survey, and recalibrations."""
+
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from braket_evqkan.circuits.batch import CircuitBatch, WideBatch
+from braket_evqkan.circuits.gates import Gate
+from braket_evqkan.cost.cap import CapError
+from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.paid_run import cancel_run
+from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.sampler import Recalibrated, Request
+from tests.cost.paid_work import opened
+from tests.fake_aws.rules import RIGETTI
+from tests.fake_aws.service import Failure
+
+SITES = [(1, 0), (2, 3), (4, 5)]
+
+
+def reading(numbers, qubits):
+    """Circuit k reads the two bits of `numbers[k]`."""
+    bits = [np.asarray(numbers) >> 1 & 1, np.asarray(numbers) & 1]
+    gates = [Gate("ry", (q,), (np.pi * bit,)) for q, bit in zip(qubits, bits, strict=True)]
+    return CircuitBatch(tuple(gates), qubits, len(numbers))
+
+
+def wide(numbers, bundle):
+    """Site s reads each number plus s."""
+    parts = [reading(np.add(numbers, s), qubits) for s, qubits in enumerate(SITES)]
+    return Request(WideBatch.join(parts), np.full(len(numbers), 100), bundle=bundle)
+
+
+def assert_read(counts, requests):
+    expected = [
+        [{f"{(n + s) % 4:02b}": 100} for n in numbers] for numbers in requests for s in range(3)
+    ]
+    assert [each.to_dicts() for each in counts] == expected
+
+
+@pytest.mark.parametrize(("device", "sizes"), [("rigetti", [3, 2, 1]), ("ionq", [1] * 6)])
+def test_bundles_travel_together_and_each_site_is_counted_apart(aws, device, sizes):
+    aws.failures += [Failure((1,))] if device == "rigetti" else [Failure()]
+    with opened(device) as paid:
+        counts = paid.sample([wide([0, 1], 7), wide([3, 3], 2), wide([2], 7)])
+    assert_read(counts, [[0, 1], [3, 3], [2]])
+    assert [len(task.programs) for task in aws.tasks.values()] == sizes
+    stored = (paid.log.folder / "counts.jsonl").read_text()
+    assert "[[[1,0],[0,0,0,100]],[[2,3],[100,0,0,0]]," in stored
+
+
+@pytest.mark.parametrize("journal", ["kept", "lost"])
+def test_wide_tasks_that_ended_unseen_are_collected_by_a_cancel(aws, journal):
+    aws.hold = True
+    with pytest.raises(DeviceError, match="poll"), opened("rigetti", poll_timeout=0.1) as paid:
+        paid.sample([wide([0, 1], 0)])
+    aws.release()
+    if journal == "lost":
+        (paid.log.folder / "tasks.jsonl").unlink()
+    cancel_run(Ledger().run(paid.run_id))
+    aws.spoil_result(*aws.tasks.values(), "gone")
+    with opened("rigetti") as paid:
+        assert_read(paid.sample([wide([0, 1], 0)]), [[0, 1]])
+    assert len(aws.tasks) == 1
+
+
+def test_work_that_outgrows_its_estimate_stops_once_and_names_the_cap(aws):
+    def survey_and_go_on(**terms):
+        with opened("ionq", 200, **terms) as paid:
+            paid.sample([wide([0], 0)])
+            paid.afford(Decimal("16.60"), "Few sites work.")
+            paid.sample([wide([1, 2], 0)])
+
+    with pytest.raises(CapError, match=r"^Few.*\$24\.90, above the \$16\.30.*max_cost=24\.90"):
+        survey_and_go_on()
+    with pytest.raises(CapError, match=r"above its cap of \$20\.00.*after \$8\.30"):
+        survey_and_go_on(max_cost=20)
+    with pytest.raises(CapError, match="budget"):
+        survey_and_go_on(budget=20)
+    assert len(aws.tasks) == 1
+    survey_and_go_on(max_cost="24.90")
+    assert aws.bill == Decimal("24.90")
+
+
+def on_coupler(qubits, angles):
+    gates = (Gate("rz", qubits[:1], (np.array(angles, float),)), Gate("cz", qubits))
+    return Request(CircuitBatch(gates, qubits, len(angles), True), np.full(len(angles), 100))
+
+
+def test_a_recalibration_keeps_what_ran_and_is_met_again_by_a_resume(aws):
+    def work(stop):
+        with opened("rigetti") as paid:
+            with pytest.raises(Recalibrated) as change:
+                paid.sample([on_coupler((0, 1), [1, 2, 3, 4, 5])])
+            assert change.value.counts[0].shots.tolist() == [100, 100, 0, 0, 0]
+            assert change.value.profile == paid.profile
+            assert 1 not in paid.profile.chip.neighbours[0]
+            paid.sample([on_coupler((2, 3), [3, 4, 5])])
+            if stop:
+                raise KeyboardInterrupt
+
+    device = aws.devices[RIGETTI]
+    device.sets["maximumExecutables"], before = 2, device.calibration
+    aws.on_create = lambda task: device.drop_coupler(0, 1)
+    with pytest.raises(KeyboardInterrupt):
+        work(stop=True)
+    device.calibration = before
+    work(stop=False)
+    assert list(aws.shots_run.values()) == [100] * 5
+    assert Ledger().spent == aws.bill
