@@ -14,6 +14,7 @@ from braket_evqkan.network._simd.lanes import (
     clip,
     cos_sin,
     floor,
+    fused,
     nearest_integer,
     numbers,
     silu,
@@ -184,7 +185,7 @@ def compute_rotors(s: Sizes, n_bundles: int, record: Strip) -> None:
             else:
                 cos, sin = cos_sin(term * 0.5)
             if s.dense and bundle:
-                cos, sin = rotor[0] * cos - rotor[1] * sin, rotor[0] * sin + rotor[1] * cos
+                cos, sin = rotor[0] * cos - rotor[1] * sin, fused(rotor[1], cos, rotor[0] * sin)
             rotor[0], rotor[1] = cos, sin
 
 
