@@ -10,6 +10,7 @@ from scipy.linalg import hadamard
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.model import Penalty, evaluate
 from braket_evqkan.model.presets import REFERENCE_SHOTS
+from braket_evqkan.model.related import deal_folds
 from braket_evqkan.network import Network, splines
 from braket_evqkan.progress import progress
 from braket_evqkan.training.descent import Descent, angle_curvature, descend, thread_pools
@@ -75,6 +76,7 @@ class _Stage:
     acceptance_weight: float
     covariance: Array
     outcome: Descent
+    held_outputs: Array
 
 
 def train(
@@ -82,13 +84,14 @@ def train(
     x: Array,
     straight: Array,
     loss: Loss,
+    groups: Array,
     rng: np.random.Generator,
     max_iter: int | None,
-) -> Descent:
+) -> tuple[Descent, Array]:
     """Choose the prior and its strength on held-out rows, then finish on all of them."""
     # More BLAS threads slow these small products, and make the result depend on the cores.
     with thread_pools().limit(limits=1, user_api="blas"):
-        folds = _stratified_folds(loss.targets, rng)
+        folds = _stratified_folds(loss.targets, groups, rng)
         search = _Search(networks, x, loss, Prior(networks, x, straight), folds, rng)
         # A label says less than a number, so it takes more of them to show a curve.
         curved = _CURVED if loss.numeric else _CURVED * len(x) / (len(x) + 30)
@@ -101,7 +104,7 @@ def train(
             best = min(found, key=lambda stage: stage.score)
             steps = FINAL_STEPS * (3 if small else 1)
             steps = steps if max_iter is None else max_iter - len(best.outcome.losses)
-            return search.finish(best, max(1, steps))
+            return search.finish(best, max(1, steps)), best.held_outputs
 
 
 def untuned_penalty(networks: Sequence[Network], x: Array, straight: Array) -> Penalty:
@@ -154,7 +157,10 @@ class _Search:
             weight, shown = min(weight, wanted), outcomes[0]
             outcomes[0] = shown._replace(validation=shown.validation | {len(shown.losses): score})
             covariance = np.mean(covariances, axis=0)
-            yield _Stage(score, strength, raised * weight, covariance, outcomes[0])
+            held = np.full((len(self.x), self.loss.constants.shape[1] - 1), np.nan)
+            for (_, rows), outcome in zip(self.folds, outcomes, strict=True):
+                held[rows] = evaluate(self.networks, outcome.params, self.x[rows])[0]
+            yield _Stage(score, strength, raised * weight, covariance, outcomes[0], held)
 
     def _objective(
         self, rows: Array | slice, covariance: Array, strength: float, acceptance_weight: float
@@ -177,17 +183,17 @@ class _Search:
         return exact + noise, _ACCEPTANCE_SHARE * (exact + noise) + _NOISE_SHARE * excess
 
 
-def _stratified_folds(targets: Array, rng: np.random.Generator) -> list[_Fold]:
+def _stratified_folds(targets: Array, groups: Array, rng: np.random.Generator) -> list[_Fold]:
     """Fewer folds as rows grow, and for a very large table only a sample of its rows."""
     n_rows = len(targets)
-    order = rng.permutation(n_rows)
-    order = order[np.argsort(targets[order] @ np.arange(1, 1 + targets.shape[1]), kind="stable")]
-    n_folds = min(_FOLDS, n_rows)
+    groups = groups if np.ptp(groups) else np.arange(n_rows)
+    strata = targets @ np.arange(1, 1 + targets.shape[1])
+    order, n_folds = np.argsort(strata, kind="stable"), min(_FOLDS, len(np.unique(groups)))
+    dealt = deal_folds(groups, strata, n_folds, rng)[order]
     n_used = int(np.clip(round(_FOLDS * _VALIDATION_ROWS / n_rows), 1, n_folds))
     most = int(np.clip(0.4 * n_rows, 2000, 20_000))
 
     def thinned(rows: Array) -> Array:
         return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]
 
-    held = [slice((2 + k) % n_folds, None, n_folds) for k in range(n_used)]
-    return [_Fold(thinned(np.delete(order, each)), thinned(order[each])) for each in held]
+    return [_Fold(thinned(order[dealt != k]), thinned(order[dealt == k])) for k in range(n_used)]

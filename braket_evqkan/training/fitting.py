@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from braket_evqkan.model.presets import (
     count_outputs,
     output_ranges,
 )
+from braket_evqkan.model.related import DistinctRows, distinct_rows
 from braket_evqkan.model.target_scale import can_share_shots, fit_target_maps
 from braket_evqkan.network import Network
 from braket_evqkan.tables import Schema, name_rows, quote_some
@@ -38,7 +40,11 @@ Seed = int | np.random.RandomState | np.random.Generator | None
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Rows with their answers `y`: numbers for "regression", and labels for "classification"."""
+    """Rows with their answers `y`: numbers for "regression", and labels for "classification".
+
+    A row's weight, 0 or more, says how much it counts. Rows that share a number in `groups` are
+    related, such as the replicates of one specimen, and validation never parts them.
+    """
 
     task: str
     table: Table
@@ -54,8 +60,20 @@ class Examples:
 
     def objective(self, model: Model) -> Objective:
         """The loss of `model`'s preset on these rows, as a function of the parameters."""
-        x, loss = model.prepare(self.table).values, loss_for(model.head, self.y, model.preset)
-        return Objective(model.networks, x, loss, model.penalty)
+        loss = loss_for(model.head, self.y, model.preset, self.weights)
+        return Objective(model.networks, model.prepare(self.table).values, loss, model.penalty)
+
+
+class _Rows(NamedTuple):
+    """A table's distinct rows as the networks read them."""
+
+    x: Array
+    y: Array
+    weights: Array
+    groups: Array
+
+    def take(self, rows: Array) -> "_Rows":
+        return _Rows(*(each[rows] for each in self))
 
 
 def fit_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Model:
@@ -63,47 +81,62 @@ def fit_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Mode
     max_iter = None
     if settings.max_iter != "auto":
         max_iter = require_count("max_iter", settings.max_iter, 1, MAX_ITER)
-    model, x = _set_up(examples, settings, seed)
+    model, rows, distinct = _set_up(examples, settings, seed)
     if settings.preset == "paper":
-        return _train_as_in_paper(model, x, examples.y, max_iter or PAPER_TRIALS)
+        return _train_as_in_paper(model, rows, max_iter or PAPER_TRIALS)
     if examples.task == "classification":
-        return _train(model, x, examples.y, seed, max_iter)
-    model = _train_without_mistyped(model, x, examples.y, seed, max_iter)
-    if not len(model.outliers):
-        return model
-    note = (
-        f"The target looks mistyped in {name_rows(examples.index, model.outliers)}: it lies far "
-        "from what all the other rows imply, so it was not trained on. Check it."
-    )
-    return replace(model, notes=(*model.notes, note))
+        return _train(model, rows, seed, max_iter)[0]
+    model, held, left_out = _train_without_mistyped(model, rows, seed, max_iter)
+    seen = ~np.isnan(held[:, 0])
+    outliers = np.flatnonzero(np.append(left_out, False)[distinct.stand_ins])
+    if len(outliers):
+        note = (
+            f"The target looks mistyped in {name_rows(examples.index, outliers)}: the rows around "
+            "it contradict it, so it was not trained on. Correct it or, if it is true, fit with "
+            f"{option('keep_outliers')}."
+        )
+        model = replace(model, notes=(*model.notes, note), outliers=outliers)
+    return model.calibrated(rows.x[seen], held[seen], rows.y[seen], rows.weights[seen])
 
 
 def untrained_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Model:
     """A model with these rows' scaling, and parameters where training would start."""
-    model, x = _set_up(examples, settings, seed)
+    model, rows, _ = _set_up(examples, settings, seed)
     if settings.preset == "paper":
         return model
-    return replace(model, penalty=untuned_penalty(model.networks, x, _straight_lines(model)))
+    return replace(model, penalty=untuned_penalty(model.networks, rows.x, _straight_lines(model)))
 
 
-def _set_up(examples: Examples, settings: Hyperparameters, seed: Seed) -> tuple[Model, Array]:
-    """An untrained model, and the rows as it reads them."""
-    y, paper = examples.y, settings.preset == "paper"
-    if len(y) < 2:
-        raise InputError(f"Training needs at least 2 rows, and there is {len(y)} sample.")
+def _set_up(
+    examples: Examples, settings: Hyperparameters, seed: Seed
+) -> tuple[Model, _Rows, DistinctRows]:
+    """An untrained model, the rows that it will train on, and where they are in the table."""
+    paper = settings.preset == "paper"
     if settings.growing_grid and not paper:
         raise InputError(f"{option('growing_grid')} belongs to the paper preset. Leave it off.")
-    schema = Schema.learn(examples.table, settings.real_values)
-    networks = _networks(examples, settings, schema.n_features)
-    encoded = schema.encode(examples.table)
-    maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(encoded.values)
-    x, outside = maps(encoded.values)
+    weights = np.ones(len(examples.y)) if examples.weights is None else examples.weights
+    used = np.flatnonzero(weights)
+    if len(used) < 2:
+        raise InputError(f"Training needs at least 2 rows, and there is {len(used)} sample.")
+    table = examples.table if weights.all() else examples.table.take(used, axis=0)
+    y, weights = examples.y[used], weights[used]
+    schema = Schema.learn(table, settings.real_values)
+    encoded = schema.encode(table)
+    numbers = np.arange(len(used))
+    distinct = DistinctRows(numbers, weights, numbers, numbers)
+    if not paper:  # The paper's loss depends on the order of the rows.
+        groups = None if examples.groups is None else examples.groups[used]
+        answers = y if examples.task == "regression" else np.unique(y, return_inverse=True)[1]
+        found = distinct_rows(encoded.values, answers, weights, groups)
+        distinct = found if len(found.positions) > 1 else distinct
+    values, y = encoded.values[distinct.positions], y[distinct.positions]
+    networks = _networks(examples.task, y, settings, schema.n_features)
+    maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(values)
     notes = [*schema.notes, *encoded.notes]
-    if outside.any():
-        values = encoded.values[outside]
-        beyond = ((values < maps.seen[0]) | (values > maps.seen[1])).any(axis=0)
-        columns = quote_some(np.array(schema.feature_names)[beyond].tolist())
-        where = f"{columns} in {name_rows(examples.index, outside)}"
+    beyond = (encoded.values < maps.seen[0]) | (encoded.values > maps.seen[1])
+    if beyond.any():
+        columns = quote_some(np.array(schema.feature_names)[beyond.any(axis=0)].tolist())
+        where = f"{columns} in {name_rows(examples.index[used], beyond.any(axis=1))}"
         if paper:
             raise InputError(
                 f"The paper preset needs features in [0, 1], unlike {where}. "
@@ -115,19 +148,23 @@ def _set_up(examples: Examples, settings: Hyperparameters, seed: Seed) -> tuple[
         )
     head: Head
     if examples.task == "classification":
-        head = _class_head(y, networks, paper)
+        head = _class_head(y, distinct.weights, networks, paper)
     else:
         head = _paper_head(y, networks) if paper else _target_head(y, networks)
     params = starting_params(networks, _generator(seed))
     names = examples.target_names
-    return Model(settings, schema, maps, networks, params, head, names, notes=tuple(notes)), x
+    model = Model(settings, schema, maps, networks, params, head, names, notes=tuple(notes))
+    stand_ins = np.full(len(examples.y), -1)
+    stand_ins[used] = distinct.stand_ins
+    rows = _Rows(maps(values)[0], y, distinct.weights, distinct.groups)
+    return model, rows, distinct._replace(positions=used[distinct.positions], stand_ins=stand_ins)
 
 
 def _networks(
-    examples: Examples, settings: Hyperparameters, n_features: int
+    task: str, y: Array, settings: Hyperparameters, n_features: int
 ) -> tuple[Network, ...]:
-    y, sizes = examples.y, (len(examples.y), n_features)
-    if examples.task == "regression":
+    sizes = (len(y), n_features)
+    if task == "regression":
         columns = y.reshape(len(y), -1)
         free = (settings.preset, settings.n_qubits, settings.observable) == (
             "default",
@@ -135,18 +172,20 @@ def _networks(
             None,
         )
         apart = free and columns.shape[1] > 1 and not can_share_shots(columns)
-        return build_networks(settings, examples.task, *sizes, columns.shape[1], apart=apart)
+        return build_networks(settings, task, *sizes, columns.shape[1], apart=apart)
     classes = np.unique(y).tolist()
     if len(classes) == 1:
         raise InputError(
             f"Every row has the label {classes[0]!r}. With one class there is nothing to "
             "tell apart: add rows of another class."
         )
-    return build_networks(settings, examples.task, *sizes, count_outputs(len(classes)))
+    return build_networks(settings, task, *sizes, count_outputs(len(classes)))
 
 
-def _class_head(y: Array, networks: tuple[Network, ...], paper: bool) -> ClassificationHead:
-    ranges, (classes, counts) = output_ranges(networks), np.unique(y, return_counts=True)
+def _class_head(
+    y: Array, weights: Array, networks: tuple[Network, ...], paper: bool
+) -> ClassificationHead:
+    ranges, (classes, labels) = output_ranges(networks), np.unique(y, return_inverse=True)
     if paper:
         if len(classes) > 2:
             raise InputError(
@@ -155,9 +194,9 @@ def _class_head(y: Array, networks: tuple[Network, ...], paper: bool) -> Classif
             )
         return ClassificationHead(classes, _TWO_CLASSES.copy(), np.zeros(2))
     pattern = _TWO_CLASSES if len(classes) == 2 else np.eye(len(classes))
-    weights = GAIN * pattern / (np.ptp(ranges, axis=0) / 2)[:, None]
-    bias = np.log(counts / len(y)) - ranges.mean(axis=0) @ weights
-    return ClassificationHead(classes, weights, bias)
+    gains = GAIN * pattern / (np.ptp(ranges, axis=0) / 2)[:, None]
+    bias = np.log(np.bincount(labels, weights) / weights.sum()) - ranges.mean(axis=0) @ gains
+    return ClassificationHead(classes, gains, bias)
 
 
 def _paper_head(y: Array, networks: tuple[Network, ...]) -> RegressionHead:
@@ -178,33 +217,41 @@ def _target_head(y: Array, networks: tuple[Network, ...]) -> RegressionHead:
     return RegressionHead(offset, scale, warp.bend, warp.pivot, spread, y.ndim == 1)
 
 
-def _train(model: Model, x: Array, y: Array, seed: Seed, max_iter: int | None) -> Model:
-    loss, lines = loss_for(model.head, y, "default"), _straight_lines(model)
-    return train(model.networks, x, lines, loss, _generator(seed), max_iter).apply(model)
+def _train(model: Model, rows: _Rows, seed: Seed, max_iter: int | None) -> tuple[Model, Array]:
+    loss, lines = loss_for(model.head, rows.y, "default", rows.weights), _straight_lines(model)
+    found, held = train(
+        model.networks, rows.x, lines, loss, rows.groups, _generator(seed), max_iter
+    )
+    return found.apply(model), held
 
 
 def _train_without_mistyped(
-    start: Model, x: Array, y: Array, seed: Seed, max_iter: int | None
-) -> Model:
+    start: Model, rows: _Rows, seed: Seed, max_iter: int | None
+) -> tuple[Model, Array, Array]:
     """Train without targets that stand alone, and again if the fit takes another view."""
+    columns = rows.y.reshape(len(rows.y), -1)
 
-    def train_without(doubted: Array) -> tuple[Model, RegressionHead]:
-        kept = ~doubted if doubted.any() else slice(None)
-        head = _target_head(y[kept], start.networks)
-        return _train(replace(start, head=head), x[kept], y[kept], seed, max_iter), head
+    def train_without(doubted: Array) -> tuple[Model, RegressionHead, Array]:
+        kept = rows.take(~doubted)
+        head, held = _target_head(kept.y, start.networks), np.full(columns.shape, np.nan)
+        model, outputs = _train(replace(start, head=head), kept, seed, max_iter)
+        held[~doubted] = head.values(outputs)
+        return model, head, held
 
-    columns = y.reshape(len(y), -1)
-    doubted = far_out(columns)
-    model, head = train_without(doubted)
-    outliers = mistyped(columns, head.values(model.evaluate(x)[0]))
+    wary = not start.hyperparameters.keep_outliers
+    doubted = far_out(columns) & wary
+    model, head, held = train_without(doubted)
+    outliers = mistyped(columns, head.values(model.evaluate(rows.x)[0])) & wary
     if (outliers != doubted).any():
-        model, _ = train_without(outliers)
-    return replace(model, outliers=np.flatnonzero(outliers))
+        model, _, held = train_without(outliers)
+    return model, held, outliers
 
 
-def _train_as_in_paper(model: Model, x: Array, y: Array, max_iter: int) -> Model:
+def _train_as_in_paper(model: Model, rows: _Rows, max_iter: int) -> Model:
     """COBYLA from all zeros. A growing grid samples the splines at `4(trial + 2)` points."""
-    objective = Objective(model.networks, x, loss_for(model.head, y, "paper"))
+    objective = Objective(
+        model.networks, rows.x, loss_for(model.head, rows.y, "paper", rows.weights)
+    )
     trials, growing = count(), model.hyperparameters.growing_grid
     params, losses = minimize_cobyla(
         lambda params: objective.value(params, 4 * (next(trials) + 2) if growing else 0),

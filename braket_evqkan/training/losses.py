@@ -69,9 +69,9 @@ class AbsoluteError(Loss):
     kind = kernels.ABSOLUTE
 
     @classmethod
-    def ranked(cls, targets: Array) -> Self:
+    def ranked(cls, targets: Array, weights: Array | float = 1.0) -> Self:
         """The paper's loss, in which row `m` of `N` weighs `(N - m) / N`."""
-        return cls(targets, 1 - np.arange(len(targets)) / len(targets))
+        return cls(targets, weights * (1 - np.arange(len(targets)) / len(targets)))
 
 
 @dataclass(frozen=True)
@@ -115,14 +115,14 @@ class CrossEntropy(Loss):
         return 0.1 * float(np.ptp(self.gains)) ** 2
 
 
-def loss_for(head: Head, y: Array, preset: str) -> Loss:
+def loss_for(head: Head, y: Array, preset: str, weights: Array | None = None) -> Loss:
     """The loss that `preset` trains on, for targets or labels `y` in the user's terms."""
     targets = head.encode(y)
-    weights = np.full(len(targets), 1 / len(targets))
+    weights = np.ones(len(targets)) if weights is None else weights / weights.mean()
     if isinstance(head, RegressionHead):
         if preset == "paper":
-            return AbsoluteError.ranked(targets)
-        return SquaredError(targets, weights, head.spread, head.warp)
+            return AbsoluteError.ranked(targets, weights)
+        return SquaredError(targets, weights / len(y), head.spread, head.warp)
     if preset == "paper":
-        return AbsoluteError.ranked(2 * targets[:, 1:] - 1)
-    return CrossEntropy(targets, weights, head.weights, head.bias)
+        return AbsoluteError.ranked(2 * targets[:, 1:] - 1, weights)
+    return CrossEntropy(targets, weights / len(y), head.weights, head.bias)
