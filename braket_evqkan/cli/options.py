@@ -274,5 +274,5 @@ def tune_keywords(args: argparse.Namespace) -> dict[str, Any]:
 def read_examples(model: Any, path: str, args: argparse.Namespace) -> tuple[Any, Any]:
     """Read a table as `(X, y)`, where `y` is the columns that `model` predicts."""
     classes = model.classes_ if model.task == "classification" else ()
-    real_values = getattr(model, "real_values", ())
+    real_values = model.real_values
     return read_labelled(path, args, model.schema_, model.target_names_, classes, real_values)

@@ -227,7 +227,7 @@ class Schema(Stored):
                 f"The table has {len(table):,} rows and {table.shape[1]:,} feature columns. "
                 f"A model needs some rows, and from 1 to {MAX_COLUMNS:,} columns."
             )
-        named = list(table.columns) != list(range(table.shape[1]))
+        named = isinstance(X, pd.DataFrame)
         inputs = tuple(str(name) if named else f"x{i}" for i, name in enumerate(table.columns))
         find_columns(inputs, inputs)  # Refuses a name that occurs twice.
         columns, notes, missing = [], [], list(table.attrs.get("missing") or ())
