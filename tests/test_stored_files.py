@@ -24,7 +24,8 @@ def test_a_model_keeps_its_fingerprint_through_a_new_save(task, fingerprint, tmp
 
 
 def test_a_checkpoint_resumes_to_the_end_that_it_would_have_had(tmp_path):
-    model, rows = load(FORMAT_1 / "regression.json"), pd.read_csv(FORMAT_1 / "predictions.csv")
+    model = load(FORMAT_1 / "regression.json")
+    rows = pd.read_csv(FORMAT_1 / "predictions.csv", converters={"regression": float})
     checkpoint, steps = shutil.copy(FORMAT_1 / "checkpoint.json", tmp_path), []
     options = {"shots": 200, "steps": 4, "check_rows": 0, "seed": 1}
 
