@@ -18,7 +18,8 @@ from braket_evqkan.tables.cells import LARGEST, Cells, from_days, to_days, to_nu
 from braket_evqkan.tables.names import find_columns, name_rows, quote, quote_some
 
 MAX_COLUMNS = 10_000
-MAX_CATEGORIES = 32
+# Past the first few, a category is kept only if it recurs.
+FEW_CATEGORIES, MAX_CATEGORIES = 32, 100
 OTHER = "(other)"
 EMPTY = "(missing)"
 # Text that is missing this often usually means "none", which is a category like any other.
@@ -149,17 +150,17 @@ def _learn_categories(column: pd.Series) -> tuple[Column | None, list[str]]:
     if counts.empty:
         return _leave_out(name, "it is empty")
     # Numbers such as tickets' are shared by a few rows, and are still identifiers.
-    shared = column.dtype.name != "category" and len(counts) > MAX_CATEGORIES
+    shared = column.dtype.name != "category" and len(counts) > FEW_CATEGORIES
     most = 0.5 if shared and cells.mixes_digits_and_words(Cells.sample(column)) else 0.9
     if counts.sum() >= ID_MIN_ROWS and len(counts) > most * counts.sum():
         return _leave_out(name, "most cells are different, as in an identifier or free text")
-    categories = set(counts.index[:MAX_CATEGORIES])
-    fill = counts.index[0]
-    if len(counts) > MAX_CATEGORIES:
+    kept = min(max(FEW_CATEGORIES, (counts > 1).sum()), MAX_CATEGORIES)
+    categories, fill = set(counts.index[:kept]), counts.index[0]
+    if len(counts) > kept:
         categories.add(OTHER)
         notes.append(
             f"Column {quote(name)} has {len(counts):,} categories: all but the "
-            f"{MAX_CATEGORIES} commonest are pooled as {OTHER}."
+            f"{kept} commonest are pooled as {OTHER}."
         )
     if labels.isna().sum() >= max(EMPTY_SHARE * len(labels), 2):
         categories.add(fill := EMPTY)

@@ -78,6 +78,12 @@ def test_rare_categories_are_pooled_and_frequent_gaps_are_a_category():
     assert names == ["c=(other)", "c=(other)", "c=(missing)", "c=k7"]
 
 
+@pytest.mark.parametrize(("recurring", "features"), [(70, 70), (100, 100), (130, 101)])
+def test_recurring_categories_are_kept_up_to_a_hundred(recurring, features):
+    table = pd.DataFrame({"c": [f"k{i}" for i in range(recurring)] * 2})
+    assert Schema.from_json(Schema.learn(table).to_json()).n_features == features
+
+
 def test_short_codes_keep_their_case_and_none_is_a_word():
     assert one_column(["AA", "Aa", "aa", "None", "Na"] * 2).shape == (10, 5)
 
