@@ -54,18 +54,17 @@ def test_first_and_second_derivatives_in_inputs_and_parameters(make):
 
 
 def test_a_fitted_model_goes_there_and_back():
-    model = EVQKANRegressor(max_iter=5).fit(X, Y)
+    model = EVQKANRegressor(max_iter=5).fit(X, Y).calibrate(X, Y)
     layer, x = EVQKANLayer.from_model(model), torch.tensor(X, requires_grad=True)
     assert_allclose(layer(x).detach()[:, 0], model.predict(X))
     assert_allclose(layer.angles(x), model.angles(X))
     assert layer.to_model().fingerprint() == model.fingerprint()
     before = model.predict(X)
-    model.held_out_ = {"summary": "of the old coefficients"}
-    layer = EVQKANLayer.from_model(model)
     layer(x).sum().backward()
     torch.optim.SGD(layer.parameters(), 1e-5).step()
     assert_allclose(layer.to_model().predict(X), layer(x).detach()[:, 0])
-    assert layer.to_model().held_out_ is None
+    assert model.model_.residuals
+    assert (layer.to_model().model_.residuals, layer.to_model().history_) == ((), [])
     assert_allclose(model.predict(X), before)
     assert not np.allclose(layer.to_model().predict(X), before)
 
