@@ -1,6 +1,7 @@
 """What users say about rows beside `X` and `y`: how much each counts, and which are related."""
 
 from collections.abc import Hashable, Mapping
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -59,7 +60,7 @@ def with_class_weight(weights: Array | None, labels: Array, given: ClassWeight) 
     if isinstance(given, str) and given == "balanced":
         totals = np.bincount(codes, weights)
         return weights * totals.mean() / np.where(totals > 0, totals, 1)[codes]
-    if not isinstance(given, Mapping):
+    if not isinstance(given, Mapping) or not all(isinstance(w, Real) for w in given.values()):
         raise InputError(
             f"{option('class_weight')} must be 'balanced', or a dict from label to weight, "
             f"not {given!r}."

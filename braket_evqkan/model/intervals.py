@@ -21,7 +21,7 @@ NO_INTERVALS = (
     "was not trained on, with calibrate(X, y) or `evqkan calibrate`, or fit it again."
 )
 _MOST_SCORES, _MOST_ROWS = 2000, 10_000
-_MOST_TERMS, _SHORTLIST, _KNOTS, _ROWS_A_KNOT = 4, 4, (2, 3, 5, 9), 15
+_MOST_STEPS, _SHORTLIST, _KNOTS, _ROWS_A_KNOT = 6, 4, (2, 3, 5, 9), 15
 # A residual counts as at most this many times its scale, so that a stray one makes no trend.
 _LARGEST_RATIO = 5.0
 # What a trend's chi-square must pass, and what each of its knots adds to that.
@@ -135,12 +135,13 @@ def _conformal_quantile(scores: Array, level: float) -> float:
     weights = np.diff(betainc((n + 1) * share, (n + 1) * (1 - share), np.linspace(0, 1, n + 1)))
     if not (typical := scores[min(n - 1, int(share * n))]):
         return 0.0
-    # In logarithms, since a stray residual may be a thousand times the others.
-    return float(stretch * typical * np.exp(weights @ np.log(np.maximum(scores / typical, 0.1))))
+    # Within bounds, since a stray residual may be a thousand times the others.
+    ratios = np.clip(scores / typical, 1 / 1.4, 1.4)
+    return float(stretch * typical * np.exp(weights @ np.log(ratios)))
 
 
 def _find_trends(x: Array, rank: Array, sizes: Array) -> tuple[list[Trend], Array]:
-    """Add the clearest trend in the residuals' sizes while there is one.
+    """Add or refine the clearest trend in the residuals' sizes, while there is one.
 
     Also return each row's log scale as it would be without that row, less a constant.
     """
@@ -150,8 +151,8 @@ def _find_trends(x: Array, rank: Array, sizes: Array) -> tuple[list[Trend], Arra
     sizes, sources = sizes / typical, np.vstack([x.T, rank])
     chosen: dict[int, Array] = {}
     heights, log_scales, left_out = np.zeros(0), *np.zeros((2, n_rows))
-    for _ in range(_MOST_TERMS):
-        if not (found := _clearest_trend(sources, _excess(sizes, log_scales), set(chosen))):
+    for _ in range(_MOST_STEPS):
+        if not (found := _clearest_trend(sources, _excess(sizes, log_scales), chosen)):
             break
         chosen[found[0]] = found[1]
         heights, log_scales, left_out = _fit_log_scale(list(chosen.values()), sizes, log_scales)
@@ -167,7 +168,9 @@ def _excess(sizes: Array, log_scales: Array) -> Array:
     return np.minimum(sizes * np.exp(-log_scales), _LARGEST_RATIO) - 1
 
 
-def _clearest_trend(sources: Array, excess: Array, taken: set[int]) -> tuple[int, Array] | None:
+def _clearest_trend(
+    sources: Array, excess: Array, taken: dict[int, Array]
+) -> tuple[int, Array] | None:
     """The source, and its broken lines' basis, that explain the excess beyond doubt."""
     excess = (excess - excess.mean()) / (excess.std() or 1)
 
@@ -178,16 +181,17 @@ def _clearest_trend(sources: Array, excess: Array, taken: set[int]) -> tuple[int
     last = len(sources) - 1
     shortlist = np.argsort([-explained(source) for source in sources[:-1]])[:_SHORTLIST].tolist()
     best, found = 0.0, None
-    for position in (each for each in (last, *shortlist) if each not in taken):
+    for position in (last, *shortlist):
         # The prediction is the likeliest source, so it does not pay for the search among features.
         doubt = _EVIDENCE + (position != last) * 2 * np.log(last)
-        for n_knots in (each for each in _KNOTS if each * _ROWS_A_KNOT <= len(excess)):
+        had = taken[position].shape[1] if position in taken else 1
+        for n_knots in (each for each in _KNOTS if had < each <= len(excess) / _ROWS_A_KNOT):
             basis = np.maximum(
                 0, 1 - np.abs(sources[position, :, None] * (n_knots - 1) - range(n_knots))
             )
             moments = excess @ basis
             chi_square = moments @ np.linalg.solve(basis.T @ basis + np.eye(n_knots), moments)
-            if (gain := chi_square - doubt - _EVIDENCE_A_KNOT * (n_knots - 1)) > best:
+            if (gain := chi_square - doubt - _EVIDENCE_A_KNOT * (n_knots - had)) > best:
                 best, found = gain, (position, basis)
     return found
 

@@ -144,7 +144,7 @@ class Model:
         targets = zip(
             *(each.reshape(len(x), -1)[used].T for each in (predicted, actual)), strict=True
         )
-        residuals = tuple(Residuals.learn(x[used], *pair, weights[used]) for pair in targets)
+        residuals = tuple(Residuals.learn(x[used], p, a, weights[used]) for p, a in targets)
         return replace(self, residuals=residuals)
 
     def interval(

@@ -6,6 +6,7 @@ coincide with them too. So every rule here asks for more coincidence than chance
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ _MANY_VALUES = 20
 _MOST_REPLICATES = 12
 # Near copies differ by at most this many standard deviations in a typical column.
 _LARGEST_NOISE = 0.3
-_NEIGHBOURS, _FEWEST_CLUSTERS = 6, 5
+_NEIGHBOURS, _FEWEST_CLUSTERS, _MOST_COPIES = 6, 5, 6
 # Over 2, so that a gap cannot lie between one step and two steps of a rounded column.
 _GAP = 2.1
 _PROBES, _PROBE_ROWS = 8, 500
@@ -163,9 +164,9 @@ def _coincidences(rows: Array, n_features: int) -> Iterator[Array]:
         if replicated(sizes) and beyond_chance(sizes, agreement[shared]):
             yield specimens
     if n_measured:
-        yield _near_copies(rows)
-    if n_measured > 1:
-        yield _near_copies(features)
+        near = _near_copies(rows)
+        # Replicates may lie near each other in their features alone.
+        yield _near_copies(features) if n_measured > 1 and near.max() + 1 == n_rows else near
 
 
 def _pair_share(sizes: Array) -> float:
@@ -204,8 +205,10 @@ def _near_copies(values: Array) -> Array:
     reach = _LARGEST_NOISE * np.sqrt(2 * graded.sum())
     if len(points) > 2 * _PROBES * _PROBE_ROWS and _clusters(_probe(points), reach) is None:
         return alone
-    clusters = _clusters(points, reach)
-    return alone if clusters is None else clusters[equal]
+    found = [_clusters(points, reach)]
+    if len(points) <= _PROBES * _PROBE_ROWS:
+        found.append(_cliques(points, reach))
+    return reduce(_join, (each[equal] for each in found if each is not None), alone)
 
 
 def _probe(points: Array) -> Array:
@@ -228,7 +231,8 @@ def _clusters(points: Array, reach: float) -> Array | None:
         points, range(2, 2 + _NEIGHBOURS), eps=slack, distance_upper_bound=_GAP * reach
     )
     near = np.isfinite(distances)
-    links = (np.maximum(distances[near], 1e-12), (near.nonzero()[0], nearest[near]))
+    ends = np.array([near.nonzero()[0], nearest[near]], np.int32)  # As SciPy 1.16 needs them.
+    links = (np.maximum(distances[near], 1e-12), ends)
     tree = minimum_spanning_tree(coo_array(links, (n_points, n_points))).tocoo()
     lengths = np.sort(tree.data)
     radii = reach * 2.0 ** -np.arange(0, 40, 0.25)
@@ -245,6 +249,36 @@ def _clusters(points: Array, reach: float) -> Array | None:
         if _are_copies(points, clusters, radius, reach):
             return clusters
     return None
+
+
+def _cliques(points: Array, reach: float) -> Array | None:
+    """Find noisier copies, which leave no clear gap, if each point has the same number of them.
+
+    Among scattered points, `k · log(distance to neighbour k + 1 / that to neighbour k)` has the
+    same mean for every `k`. It peaks where `k` is the number of a point's copies.
+    """
+    n_points, tree = len(points), KDTree(points)
+    close = np.isfinite(tree.query(points, [2], eps=0.5, distance_upper_bound=reach)[0])
+    if n_points < 2 * _MANY_VALUES or close.mean() < 0.75:
+        return None
+    distances, nearest = tree.query(points, 3 * _MOST_COPIES + 1)
+    logs = np.log(np.maximum(distances[:, 1:], 1e-12))
+    steps = np.minimum(np.arange(1, 3 * _MOST_COPIES) * np.diff(logs), 5).mean(axis=0)
+    k = 1 + int(steps[: _MOST_COPIES - 1].argmax())
+    if steps[k - 1] < (1.2 + 5 / np.sqrt(n_points)) * steps[k : 3 * k + 2].mean():
+        return None
+    # A grid has such a peak too, but there a point's neighbours are not each other's.
+    near = nearest[:, : k + 1]
+    members = np.sort(near)
+    closed = (members[members] == members[:, None]).all(axis=(1, 2))
+    if closed.mean() < 0.7 / k or np.median(distances[:, k]) > reach:
+        return None
+    # Link a point to its nearest, and to those that count it among their own near ones.
+    linked = (near[near] == near[:, :1, None]).any(axis=2)
+    linked[:, 1] = True
+    links = coo_array((np.ones(linked.sum()), (linked.nonzero()[0], near[linked])), (n_points,) * 2)
+    cliques: Array = connected_components(links, directed=False)[1]
+    return cliques if cliques.max() + 1 >= _MANY_VALUES else None
 
 
 def _are_copies(points: Array, clusters: Array, radius: float, reach: float) -> bool:

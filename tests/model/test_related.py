@@ -34,6 +34,15 @@ def test_copies_share_a_group(n_features, copies, noise):
     assert_found(related_groups(x * 10.0 ** np.arange(n_features), y), origins)
 
 
+@pytest.mark.parametrize("copies", [2, 3, 5])
+def test_copies_too_noisy_to_leave_a_gap_are_found_by_their_number(copies):
+    rng = np.random.default_rng(6)
+    x, y = noisy_table(150, 4, rng)
+    origins = np.repeat(np.arange(150), copies)
+    x, y = (rng.normal(each[origins], 0.11 * each.std()) for each in (x, y))
+    assert_found(related_groups(x, y), origins)
+
+
 def test_replicates_share_a_group_although_their_number_and_day_differ():
     rng = np.random.default_rng(2)
     x, _ = noisy_table(50, 3, rng)
@@ -89,7 +98,7 @@ def test_given_groups_are_joined_with_those_found_but_never_into_one():
     assert (related_groups(np.tile(x, (6, 1)), np.arange(360.0), subjects) == subjects).all()
 
 
-@settings(derandomize=True, max_examples=40, deadline=None)
+@settings(max_examples=40)
 @given(st.integers(0, 999), st.integers(3, 60), st.integers(1, 4), st.sampled_from([0, 1, 9]))
 def test_whole_weights_equal_repeated_rows_in_any_order(seed, n_rows, n_features, decimals):
     rng = np.random.default_rng(seed)
