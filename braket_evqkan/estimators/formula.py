@@ -95,7 +95,7 @@ def find_formula(
         )
     if len(examples.y) < MIN_ROWS:
         raise InputError(f"A formula needs at least {MIN_ROWS} rows, not {len(examples.y)}.")
-    names, schema = estimator.target_names_, estimator.schema_
+    names, schema = estimator.target_names_, estimator.model_.with_splines().schema
     number = _target_number(names, target)
     for each in filter(None, (examples, test)):
         if (count := each.y.size // len(each.y)) != len(names):
