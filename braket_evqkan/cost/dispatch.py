@@ -144,7 +144,7 @@ class RoundTasks:
             return False
         with suppress(CircuitError):
             for index in {index for index, _ in task.pieces}:
-                check_circuits(self.requests[index].circuits, shots, profile)
+                check_circuits(self.requests[index].circuits[0], shots, profile)
             return True
         return False
 
@@ -167,7 +167,9 @@ class RoundTasks:
     ) -> list[PlannedTask]:
         """Add a task's counts, and return the tasks that would run the circuits that it missed."""
         missing = []
-        for piece, result in zip(task.pieces, results or [None] * len(task.pieces), strict=True):
+        if len(results) != len(task.pieces):
+            results = [None] * len(task.pieces)
+        for piece, result in zip(task.pieces, results, strict=True):
             if result is None:
                 missing.append(piece)
                 continue
@@ -301,8 +303,8 @@ class Bookkeeper:
     def collect(self, place: str) -> bool:
         """Store the task's counts and final cost, if it has ended."""
         task = self.run.tasks[place]
-        parts = [qubits for circuits, qubits in task.parts for _ in range(circuits)]
-        outcome = self.executor.collect(task.arn, lambda number: parts[number] if parts else ())
+        parts = dict(enumerate(qubits for circuits, qubits in task.parts for _ in range(circuits)))
+        outcome = self.executor.collect(task.arn, parts)
         if outcome is None:
             return False
         self.run.store_results(place, outcome.results)

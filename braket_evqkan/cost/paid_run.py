@@ -6,7 +6,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from decimal import Decimal
 from typing import Any
 
@@ -170,7 +170,10 @@ def open_paid_run(
     """
     offline = resolve_profile(device, payment)
     if payment.max_cost is None:
-        raise missing_cap(price_plan(make_plan(offline), payment))
+        named = isinstance(payment.resume, str) and Ledger(payment.ledger).run(payment.resume)
+        if not (named and _has_all_its_shots(named)):
+            raise missing_cap(price_plan(make_plan(offline), payment))
+        payment = replace(payment, max_cost=ZERO)
     require_reachable(payment.s3_folder)
     work = RunHeader(
         device=offline.name,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from braket_evqkan.cost.money import ZERO, Amount, parse_amount
-from braket_evqkan.errors import InputError
+from braket_evqkan.errors import InputError, option
 
 PRICES_DATE = "2026-05"
 QPU_TASK_FEE = Decimal("0.30")
@@ -112,6 +112,5 @@ def _listing(arn: str) -> str:
 def _unknown_price(what: str, rate: str) -> InputError:
     return InputError(
         f"No price is known for {what}, so no cap could hold. Look it up at "
-        f"https://aws.amazon.com/braket/pricing/ and pass --price {rate}=USD "
-        f'(in Python, prices={{"{rate}": ...}}).'
+        f"https://aws.amazon.com/braket/pricing/ and pass {option('prices', {rate: 'USD'})}."
     )

@@ -10,7 +10,7 @@ import os
 import posixpath
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -264,8 +264,8 @@ def describe_device(session: AwsSession, arn: str) -> LiveDevice:
     return LiveDevice(arn, reply["deviceStatus"], json.loads(reply["deviceCapabilities"]))
 
 
-# Given a task's circuit by its number, the groups of its qubits that are counted apart.
-Grouping = Callable[[int], Sequence[Sequence[int]]]
+# By the number of a task's circuit, the groups of its qubits that are counted apart.
+Grouping = Mapping[int, Sequence[Sequence[int]]]
 
 
 @dataclass
@@ -471,9 +471,9 @@ class _ResultReader:
         if "failureMetadata" in entry:
             self._failures.append(entry["failureMetadata"])
         elif entry:
-            qubits = entry.get("measuredQubits") or []
+            qubits, groups = entry.get("measuredQubits") or [], self._grouping.get(number, ())
             try:
-                return split_readings(qubits, *_readings(entry, shots), self._grouping(number))
+                return split_readings(qubits, *_readings(entry, shots), groups)
             except _UnusableResult as error:
                 if self._task["status"] == "COMPLETED":
                     where = f"s3://{self._bucket}/{self._directory}"

@@ -98,10 +98,14 @@ class HybridJob(Job):
     @property
     def attempts(self) -> tuple[JobAttempt, ...]:
         """Each time that the job was sent to AWS, by this process or another."""
-        if self._run.refresh().damage:
-            raise InputError(self._run.damage)
+        run = self._run.refresh()
         for line in self._journal.news():
-            self._state = line.apply(self._state, line.decode())
+            try:
+                self._state = line.apply(self._state, line.decode())
+            except InputError as error:  # The job must still be stopped if need be.
+                run.damage = run.damage or str(error)
+        if run.damage and not self._state.attempts:
+            raise InputError(run.damage)
         return self._state.attempts
 
     @property
@@ -112,6 +116,8 @@ class HybridJob(Job):
     def status(self) -> JobStatus:
         with self._run.lock(LOCK_SECONDS):
             self._refresh()
+            if self._run.damage:
+                log.warning("%s", self._run.damage)
             return self._status()
 
     def logs(self) -> str:
@@ -158,6 +164,8 @@ class HybridJob(Job):
         with self._run.lock(LOCK_SECONDS):
             if (last := self.attempts[-1]).cancelling and not last.arn:
                 self._update(cancelling=False)
+            if self._run.damage:
+                raise InputError(self._run.damage)
             self._refresh()
             status = self._status()
             if last.state == "UNCONFIRMED" and not status.ended and terms != last.terms:

@@ -53,7 +53,7 @@ def test_one_devices_price_outranks_the_general_one():
 
 
 def test_an_unknown_device_needs_the_users_price():
-    with pytest.raises(InputError, match=r"No price is known for .*Tempo-1.*--price per_shot"):
+    with pytest.raises(InputError, match=r"No price is known for .*Tempo-1.*prices=.'per_shot'"):
         estimate(NEW_QPU)
     assert estimate(NEW_QPU, prices={"per_shot": 0.1}).total == 10_030
 

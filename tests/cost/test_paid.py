@@ -160,7 +160,7 @@ def test_finished_work_is_refused_unless_its_run_is_named_or_a_new_one_asked_for
         run_work("ionq")
     assert aws.calls.total() == calls
     Ledger().budget = 0
-    assert run_work("ionq", resume=first.run_id, max_cost=0).receipt() == first.receipt()
+    assert run_work("ionq", resume=first.run_id, max_cost=None).receipt() == first.receipt()
     assert f"from the shots of run {first.run_id}" in caplog.text
     Ledger().budget = None
     with delivering():

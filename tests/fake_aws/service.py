@@ -5,7 +5,7 @@ import re
 import threading
 import uuid
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
@@ -58,6 +58,7 @@ class FakeTask:
     successful_shots: int = 0
     polls: int = 0
     forgotten: bool = False
+    sources_run: list = field(default_factory=list)
 
     @property
     def shots(self):
@@ -289,6 +290,7 @@ class FakeBraket:
             entries.append(results.measurements(circuits[number], bits, per_shot))
             self.shots_run[program["source"]] += shots
             task.successful_shots += shots
+            task.sources_run.append(program["source"])
         if task.is_set:
             files = results.set_files(task, entries, self.nested)
         else:

@@ -295,3 +295,13 @@ def test_a_job_that_stopped_with_tasks_holds_its_device_until_it_is_abandoned(se
     assert spec(shots=400).submit().id != job.id
     assert job.status().cost > 1
     assert Ledger().run(job.id).status == "abandoned"
+
+
+@pytest.mark.parametrize("line", ["7", '{"attempts":[{"limit":"1,5"}]}'])
+def test_a_job_with_a_bad_line_can_be_cancelled_but_not_resumed(service, spec, line):
+    job = spec().submit()
+    with (job.folder / "tasks.jsonl").open("a") as journal:
+        print(line, file=journal)
+    assert open_job(job.id).cancel().state == "CANCELLED"
+    with pytest.raises(InputError, match=r"tasks\.jsonl, line \d, is damaged"):
+        open_job(job.id).resume()

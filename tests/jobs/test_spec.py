@@ -9,8 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from braket_evqkan import EVQKANRegressor
+from braket_evqkan.cost.ledger import Ledger, RunHeader, new_run_id
 from braket_evqkan.errors import EVQKANError, InputError
 from braket_evqkan.jobs import open_job, prediction_job, training_job, work
+from braket_evqkan.jobs.context import JobContext
+from braket_evqkan.jobs.terms import TermsFile
 from braket_evqkan.jobs.work import StoredTable, Work
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.tables import Schema
@@ -144,3 +147,18 @@ def test_bad_rows_and_models_are_refused(model, table, monkeypatch):
     monkeypatch.setattr(work, "MAX_CELLS", 10)
     with pytest.raises(InputError, match="48 cells"):
         prediction_job(model, table)
+
+
+def test_a_file_that_vanishes_from_the_checkpoints_does_not_fail_a_job(
+    model, table, tmp_path, monkeypatch
+):
+    for name in ("JOB_RESULTS", "CHECKPOINT", "INPUT"):
+        monkeypatch.setenv(f"AMZN_BRAKET_{name}_DIR", str(tmp_path))
+    (tmp_path / "terms").mkdir()
+    TermsFile(job=new_run_id(), payment=None).write(tmp_path / "terms" / "terms.json")
+    job = JobContext(Work.describe(model, table, None, RunOptions()))
+    run = Ledger(tmp_path / "ledger").create(job.id, RunHeader(device="ionq"))
+    (run.folder / "run.json.sagemaker-uploading").symlink_to("gone")
+    job.finish()
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["run.json"]
+    assert (tmp_path / "summary.json").exists()
