@@ -36,25 +36,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    # Not through an estimator: importing scikit-learn would take longer than all the rest.
     import pandas as pd
 
-    from braket_evqkan import load
+    from braket_evqkan.cost.payment import Payment
     from braket_evqkan.devices.profile import emulated_file
+    from braket_evqkan.model.file import ModelFile
+    from braket_evqkan.runs.options import RunOptions, pick
+    from braket_evqkan.runs.plan import PredictionPlan
+    from braket_evqkan.runs.predict import predict
+    from braket_evqkan.runs.schedule import DeviceSetup
     from braket_evqkan.tables import check_table_output, write_table
     from braket_evqkan.tables.names import find_columns
 
     keywords = run_keywords(args)
+    options, payment = pick(RunOptions, keywords), pick(Payment, keywords)
     inputs = [args.model, source_file(args.data), emulated_file(args.device)]
     check_table_output(args.output, inputs)
     if args.record is not None:
         check_output(args.record, inputs)
         if args.output and Path(args.record).resolve() == Path(args.output).resolve():
             raise InputError("--record and --output name the same file. Choose two.")
-    model = load(args.model)
-    table = read_rows(args.data, args, text=args.keep, schema=model.schema_)
+    model = ModelFile.read(args.model).model
+    table = read_rows(args.data, args, text=args.keep, schema=model.schema)
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
-    frame = model.run(table, record=args.record, **keywords).to_frame()
+    plan = PredictionPlan.of(model, table, DeviceSetup.resolve(options, payment))
     del table  # A large table and its output need not be in memory together.
+    frame = predict(plan, payment, args.record).to_frame()
+    del plan
     kept = kept.iloc[frame.index].set_axis(frame.index)
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)
     write_table(pd.concat([kept, frame], axis=1), args.output)
