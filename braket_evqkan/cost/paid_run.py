@@ -257,7 +257,14 @@ def earlier_run(ledger: Ledger, work: RunHeader, payment: Payment) -> RunLog | N
         RepeatError: The same work has finished, or other work on the device was left unfinished.
     """
     if isinstance(payment.resume, str):
-        return _named_run(ledger, payment.resume, work)
+        named = _named_run(ledger, payment.resume, work)
+        # Its work is free to be bought afresh, and perhaps has been.
+        if named.state.phase == "abandoned" and not (named.spent or named.places("COMPLETED")):
+            raise InputError(
+                f"Run {named.id} was abandoned before anything ran, so there is nothing to resume. "
+                f"Leave out {option('resume')}."
+            )
+        return named
     if payment.run_id:
         return _named_run(ledger, payment.run_id, work) if ledger.has(payment.run_id) else None
     if not payment.resume:
