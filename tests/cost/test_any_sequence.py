@@ -5,21 +5,15 @@ import shutil
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from itertools import count
+from random import Random
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from hypothesis import Phase, settings
+from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 from braket_evqkan import EVQKANRegressor, estimate_cost
 from braket_evqkan.cli.main import main
@@ -29,7 +23,8 @@ from tests.fake_aws.rules import RIGETTI, AwsError
 from tests.fake_aws.service import Failure
 
 # A longer search: SEQUENCES=300 pytest tests/cost/test_any_sequence.py
-SEQUENCES = int(os.environ.get("SEQUENCES", "30"))
+SEQUENCES = int(os.environ.get("SEQUENCES", "12"))
+STEPS = 10
 WORKS = ("first", "second")
 WORDINGS = (
     ["--device", "rigetti"],
@@ -78,15 +73,18 @@ class Project:
         return code
 
 
-class User(RuleBasedStateMachine):
-    def __init__(self, project):
-        super().__init__()
-        self.project, self.aws = project, project.reset()
+class User:
+    """Takes steps at random: Hypothesis's own choices are too plain to meet the rare faults."""
+
+    def __init__(self, project, seed):
+        self.project, self.aws, self.random = project, project.reset(), Random(seed)
+        Ledger().budget = self.budget = self.random.choice([2, 4, 40]) * project.estimate
+        self.aws.search_lag = self.random.choice([0, 600, 600])
         self.aws.on_create = self.created
         self.aws.route("GET", "/quantum-task/(.+)", self.get_task)
         self.pending, self.lost, self.works = [], set(), {}
         self.allowed = Counter(WORKS)
-        self.budget, self.recalibrated = None, False
+        self.recalibrated = False
 
     def created(self, task):
         if self.pending and self.pending[0] in ("gone", "cut", "forgotten"):
@@ -138,24 +136,28 @@ class User(RuleBasedStateMachine):
             except Killed:
                 return None
 
-    # Half of them fall between a request and the note of its reply.
-    moments = st.tuples(st.none(), st.integers(0, 26)) | st.sampled_from([("SENT", 0), ("SENT", 2)])
-    stops = st.none() | st.tuples(moments, st.sampled_from([Killed, KeyboardInterrupt]))
+    def step(self):
+        choose = self.random.choice
+        # Half of the stops fall between a request and the note of its reply.
+        moment = choose([(None, self.random.randrange(27)), ("SENT", choose([0, 0, 2]))])
+        stop = choose([None, (moment, choose([Killed, KeyboardInterrupt]))])
+        action = choose(["run"] * 5 + ["cancel", "cancel", "abandon", "hour"] * bool(self.works))
+        if action == "run":
+            faults = self.random.sample(FAULTS, choose([0, 1, 2]))
+            how, queue = choose(["plain"] * 4 + ["new", "named"]), choose([False, False, True])
+            work = choose([WORKS[0], *WORKS])
+            step = partial(
+                self.run, work, choose(WORDINGS), choose([1, 4]), how, faults, queue, stop
+            )
+        elif action == "hour":
+            step = partial(self.an_hour_passes, choose([None, "gone", "cut", "forgotten"]))
+        else:
+            run = choose([*self.works, *[list(self.works)[-1]] * 3])
+            step = partial(self.cancel, action, run, choose([None, stop]))
+        note(f"{step.func.__name__}{step.args}")
+        step()
+        self.check()
 
-    @initialize(runs=st.sampled_from([20, 2, 1]), lag=st.sampled_from([600, 0]))
-    def set_up(self, runs, lag):
-        Ledger().budget = self.budget = runs * self.project.estimate
-        self.aws.search_lag = lag
-
-    @rule(
-        work=st.sampled_from(WORKS),
-        wording=st.sampled_from(WORDINGS),
-        caps=st.sampled_from([4, 1]),
-        how=st.sampled_from(["plain", "plain", "plain", "new", "named"]),
-        faults=st.lists(st.sampled_from(FAULTS), max_size=2),
-        queue=st.booleans(),
-        stop=stops,
-    )
     def run(self, work, wording, caps, how, faults, queue, stop):
         aws, cap = self.aws, caps * self.project.estimate
         aws.hold = queue
@@ -183,22 +185,17 @@ class User(RuleBasedStateMachine):
         for run in {self.run_of(task) for arn, task in aws.tasks.items() if arn not in known}:
             assert self.bill_of(run) <= cap
 
-    @precondition(lambda self: self.works)
-    @rule(action=st.sampled_from(["cancel", "abandon"]), which=st.integers(0, 3), stop=stops)
-    def cancel(self, action, which, stop):
-        run = list(self.works)[-1 - which % len(self.works)]
+    def cancel(self, action, run, stop):
         self.command(lambda: main(["runs", action, run]), stop)
 
-    @precondition(lambda self: self.aws.tasks)
-    @rule(loss=st.sampled_from([None, None, "gone", "cut", "forgotten"]))
     def an_hour_passes(self, loss):
         """The queue runs, search catches up, and AWS no longer honours old tokens."""
         self.aws.release()
         self.aws.clock.sleep(3600)
         self.aws.tokens.clear()
-        last = list(self.aws.tasks.values())[-1]
-        if loss and last.polls:
-            self.lose(last, loss)
+        for task in list(self.aws.tasks.values())[-1:]:
+            if loss and task.polls:
+                self.lose(task, loss)
 
     @staticmethod
     def run_of(task):
@@ -207,14 +204,16 @@ class User(RuleBasedStateMachine):
     def bill_of(self, run):
         return sum(task.cost for task in self.aws.tasks.values() if self.run_of(task) == run)
 
-    @invariant()
+    def check(self):
+        self.the_bill_is_within_the_ledger_and_the_budget()
+        self.no_finished_circuit_is_bought_twice()
+
     def the_bill_is_within_the_ledger_and_the_budget(self):
         for run in Ledger().summaries():
             assert not run.damage
             assert self.bill_of(run.run) <= Fraction(run.cost)
         assert self.budget is None or self.aws.bill <= Ledger().spent <= self.budget
 
-    @invariant()
     def no_finished_circuit_is_bought_twice(self):
         for work, usual in self.project.circuits.items():
             tasks = [
@@ -228,10 +227,10 @@ class User(RuleBasedStateMachine):
                 if not self.recalibrated or "cz" in source:
                     assert times <= self.allowed[work] * (usual[source] or max(usual.values()))
 
-    def teardown(self):
+    def finish(self):
         """Whatever has happened, every run can still be finished."""
         aws = self.aws
-        self.an_hour_passes(None) if aws.tasks else aws.release()
+        self.an_hour_passes(None)
         Ledger().budget = self.budget = None
         aws.lost_replies, self.pending = 0, []
         aws.failures.clear()
@@ -242,11 +241,18 @@ class User(RuleBasedStateMachine):
                 options = [*WORDINGS[0], "--max-cost", 1000, "--resume", run.run]
                 # A price above the estimate stops a run once.
                 assert any(self.project.predict(self.works[run.run], *options) == 0 for _ in "12")
-        self.the_bill_is_within_the_ledger_and_the_budget()
-        self.no_finished_circuit_is_bought_twice()
+        self.check()
 
 
 def test_any_sequence_of_commands_and_faults(aws, aws_servers, tmp_path):
     project = Project(aws_servers, tmp_path)
-    search = settings(max_examples=SEQUENCES, stateful_step_count=8, phases=[Phase.generate])
-    run_state_machine_as_test(lambda: User(project), settings=search)
+
+    @settings(max_examples=SEQUENCES, phases=[Phase.generate])
+    @given(st.integers(0, 2**32))
+    def holds(seed):
+        user = User(project, seed)
+        for _ in range(STEPS):
+            user.step()
+        user.finish()
+
+    holds()
