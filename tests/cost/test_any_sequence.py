@@ -87,7 +87,7 @@ class User:
         self.recalibrated = False
 
     def created(self, task):
-        if self.pending and self.pending[0] in ("gone", "cut", "forgotten"):
+        if self.pending and self.pending[0] in ("gone", "cut"):
             self.lose(task, self.pending.pop(0))
 
     def lose(self, task, how):
@@ -100,7 +100,10 @@ class User:
     def get_task(self, call, arn):
         """The device changes while a run waits for a result."""
         device = self.aws.devices[RIGETTI]
-        if self.pending and self.pending[0] == "price":
+        if self.pending and self.pending[0] == "forgotten":
+            # Not sooner: a task that AWS never once showed is the same as none to any client.
+            self.lose(self.aws.tasks[arn], self.pending.pop(0))
+        elif self.pending and self.pending[0] == "price":
             self.pending.pop(0)
             device.rate = str(2 * Decimal(device.rate))
         elif self.pending and self.pending[0] == "coupler":
