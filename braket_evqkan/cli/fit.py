@@ -194,12 +194,16 @@ def _read_training(args: argparse.Namespace) -> "tuple[pd.DataFrame, Any, bool, 
     from braket_evqkan.estimators.inputs import holds_classes, split_targets
     from braket_evqkan.tables import find_columns
 
-    dropped = [name for name in args.drop if name not in (args.group, args.weight, args.order_by)]
+    roles = {"--group": args.group, "--weight": args.weight, "--order-by": args.order_by}
+    dropped = [name for name in args.drop if name not in roles.values()]
     table = read_rows(args.data, argparse.Namespace(**vars(args) | {"drop": dropped}))
     targets = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.target)))]
     classify = args.task == "classification" if args.task else holds_classes(targets)
     if classify and not args.task and targets.dtypes.iloc[0].kind in "iuf":
         note("The target's few whole numbers are read as classes; --task regression overrides it.")
+    for flag, name in roles.items():
+        if name and table.columns[find_columns(table.columns, [name])[0]] in targets.columns:
+            raise InputError(f"{flag} names the target. Name another column.")
     X, y = split_targets(table, [str(name) for name in targets.columns], classify=classify)
     return X, y, classify, len(table)
 

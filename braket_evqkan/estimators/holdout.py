@@ -14,7 +14,6 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import ShuffleSplit
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
@@ -40,6 +39,7 @@ MIN_ROWS, MAX_FOLDS = 10, 100
 _FEW_GROUPS = 250
 # Boosting grows a tree for each class in each round, which must not take longer than the fit.
 _MOST_TREES = 1000
+_BOOSTING = {"early_stopping": False, "random_state": 0}
 
 Fold = tuple[Array, Array]
 
@@ -191,6 +191,8 @@ def _try_copies(
     trials = []
     for trained, held in folds:
         train = rows.take(trained)
+        if train.groups is not None and not np.ptp(train.groups):
+            train = train._replace(groups=None)
         try:
             with quietly():
                 copy = clone(estimator).fit(*train)
@@ -220,41 +222,54 @@ def _try(estimator: EVQKAN[Any], train: Rows, test: Rows, seed: int) -> _Trial:
 
 
 def _baselines(estimator: EVQKAN[Any], train: Rows, X: pd.DataFrame) -> dict[str, Array]:
-    weights = estimator.examples(*train).weights
+    weights = estimator.examples(train.X, train.y, train.weights).weights
     if weights is not None:
-        train, weights = train.take(np.flatnonzero(weights)), weights[weights > 0] / weights.mean()
+        train, weights = train.take(np.flatnonzero(weights)), weights[weights > 0]
+        weights /= weights.mean()
     known, new = (estimator.schema_.encode(rows).values for rows in (train.X, X))
     scaler = StandardScaler().fit(known)
     known, new, y = scaler.transform(known), scaler.transform(new), train.y.to_numpy()
-    boosting = {"early_stopping": False, "random_state": 0}
     # Threads speed up large tables only, and slow small ones badly on a busy machine.
     threads = threadpool_limits(1 if known.size < 10**6 else None)
     with threads, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         if isinstance(estimator, EVQKANClassifier):
-            rounds = int(np.clip(_MOST_TREES // len(estimator.classes_), 10, 100))
-            rivals = {
-                "linear": LogisticRegression(max_iter=1000),
-                "boosting": HistGradientBoostingClassifier(max_iter=rounds, **boosting),
-                "constant": DummyClassifier(),
-            }
-            return {
-                name: pd.DataFrame(
-                    rival.fit(known, y, weights).predict_proba(new), columns=rival.classes_
-                )
-                .reindex(columns=estimator.classes_, fill_value=0.0)
-                .to_numpy()
-                for name, rival in rivals.items()
-            }
-        rivals = {
-            "linear": RidgeCV(np.logspace(-3, 4, 15)),
-            "boosting": HistGradientBoostingRegressor(**boosting),
-            "constant": DummyRegressor(),
-        }
-        columns = y.reshape(len(y), -1).T
-        return {
-            name: np.column_stack([rival.fit(known, own, weights).predict(new) for own in columns])
-            for name, rival in rivals.items()
-        }
+            return _rival_probabilities(known, y, weights, new, estimator.classes_)
+        return _rival_values(known, y.reshape(len(y), -1), weights, new)
+
+
+def _rival_probabilities(
+    known: Array, labels: Array, weights: Array | None, new: Array, classes: Array
+) -> dict[str, Array]:
+    rounds = int(np.clip(_MOST_TREES // len(classes), 10, 100))
+    damping = 1.0 * (rounds < 100)  # With many classes, undamped steps overshoot.
+    rivals = {
+        "linear": LogisticRegression(max_iter=1000),
+        "boosting": HistGradientBoostingClassifier(
+            max_iter=rounds, l2_regularization=damping, **_BOOSTING
+        ),
+        "constant": DummyClassifier(),
+    }
+    found = {name: np.zeros((len(new), len(classes))) for name in rivals}
+    for name, rival in rivals.items():
+        rival.fit(known, labels, weights)
+        found[name][:, np.searchsorted(classes, rival.classes_)] = rival.predict_proba(new)
+    return found
+
+
+def _rival_values(known: Array, y: Array, weights: Array | None, new: Array) -> dict[str, Array]:
+    rivals = {
+        "linear": RidgeCV(np.logspace(-3, 4, 15)),
+        "boosting": HistGradientBoostingRegressor(**_BOOSTING),
+        "constant": DummyRegressor(),
+    }
+    scaler = StandardScaler()  # Boosting works in single precision, which some units overflow.
+    columns = scaler.fit_transform(y).T
+    return {
+        name: scaler.inverse_transform(
+            np.column_stack([rival.fit(known, own, weights).predict(new) for own in columns])
+        )
+        for name, rival in rivals.items()
+    }
 
 
 def _with_scores(model: Model, trials: Sequence[_Trial], held_out: HeldOut) -> Model:
@@ -345,10 +360,7 @@ def _class_score(labels: Array, chances: Array, weights: Array, names: list[str]
     found = np.bincount(labels, weights * (chances.argmax(axis=1) == labels), len(names))
     present = np.flatnonzero(totals)
     recall = {names[k]: float(found[k] / totals[k]) for k in present}
-    areas = [
-        roc_auc_score(labels == k, chances[:, k], sample_weight=weights)
-        for k in (present if len(present) > 1 else ())
-    ]
+    areas = [_auc(labels == k, chances[:, k], weights) for k in present if len(present) > 1]
     surprise = -np.log(np.maximum(chances[np.arange(len(labels)), labels], np.finfo(float).eps))
     return ClassScore(
         accuracy=found.sum() / totals.sum(),
@@ -357,6 +369,13 @@ def _class_score(labels: Array, chances: Array, weights: Array, names: list[str]
         log_loss=np.average(surprise, weights=weights),
         recall={name: recall.get(name) for name in names},
     )
+
+
+def _auc(positive: Array, chances: Array, weights: Array) -> float:
+    """As `roc_auc_score`, whose checks take seconds over a hundred classes."""
+    ranks = np.unique(chances, return_inverse=True)[1]
+    own, others = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
+    return float(own @ (others.cumsum() - others / 2) / (own.sum() * others.sum()))
 
 
 def _figures(report: HeldOut) -> str:

@@ -107,7 +107,8 @@ class HeldOut(_Figures):
         training = "after training on"
         if self.folds > 1:
             training = f"in {self.folds} parts, after training on an average of"
-        return f"Scores on {self.rows:,} rows held out {source}, {training} {self.training_rows:,}"
+        rows = "1 row" if self.rows == 1 else f"{self.rows:,} rows"
+        return f"Scores on {rows} held out {source}, {training} {self.training_rows:,}"
 
     def table(self) -> list[list[str]]:
         """A header of predictors, and a line for each figure. Of many recalls, the lowest."""
@@ -151,9 +152,11 @@ class HeldOut(_Figures):
             )
         if self.latest:
             found.append("To predict later dates than the table's, go by the scores on the latest.")
+        later = (self.latest and self.latest.intervals) or {}
         found += [
             f"The {each.level:.0%} intervals for {quote(target)} held {each.share:.0%} of the true "
-            f"values, and were ±{each.width / 2:.4g} on average."
+            f"values{f' ({later[target].share:.0%} of the latest)' if target in later else ''}, "
+            f"and were ±{each.width / 2:.4g} on average."
             for target, each in (self.intervals or {}).items()
         ]
         found.append(
