@@ -246,7 +246,8 @@ def _clusters(points: Array, reach: float) -> Array | None:
         short = tree.data <= radius * np.sqrt(_GAP)
         kept = coo_array((tree.data[short], (tree.row[short], tree.col[short])), tree.shape)
         clusters = connected_components(kept, directed=False)[1]
-        if _are_copies(points, clusters, radius, reach):
+        # A dense curve falls into pieces too, wherever no point's few neighbours span a link.
+        if _are_copies(points, clusters, min(radius, 5 * np.quantile(kept.data, 0.99)), reach):
             return clusters
     return None
 
@@ -258,7 +259,8 @@ def _cliques(points: Array, reach: float) -> Array | None:
     same mean for every `k`. It peaks where `k` is the number of a point's copies.
     """
     n_points, tree = len(points), KDTree(points)
-    close = np.isfinite(tree.query(points, [2], eps=0.5, distance_upper_bound=reach)[0])
+    some = points[:: 1 + n_points // 100]
+    close = np.isfinite(tree.query(some, [2], distance_upper_bound=reach)[0])
     if n_points < 2 * _MANY_VALUES or close.mean() < 0.75:
         return None
     distances, nearest = tree.query(points, 3 * _MOST_COPIES + 1)

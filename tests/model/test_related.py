@@ -65,6 +65,7 @@ def test_an_oversampled_class_is_grouped(n_features, noise):
     "x",
     [
         np.linspace(0, 1, 2000)[:, None],
+        np.random.default_rng(0).random((40_000, 1)),
         np.logspace(-3, 3, 200)[:, None],
         np.random.default_rng(0).random((300, 2)),
         np.random.default_rng(0).lognormal(0, 1.5, (300, 3)),
