@@ -32,7 +32,7 @@ def check_circuits(batch: CircuitBatch, shots: int | Array | None, profile: Prof
     if profile.plain_gates is not None:
         _check_gate_set(batch, profile)
         if batch.verbatim:
-            _check_sites(batch, profile)
+            _check_nodes(batch, profile)
         _check_measurement(batch, profile)
 
 
@@ -77,7 +77,7 @@ def _check_gate_set(batch: CircuitBatch, profile: Profile) -> None:
         )
 
 
-def _check_sites(batch: CircuitBatch, profile: Profile) -> None:
+def _check_nodes(batch: CircuitBatch, profile: Profile) -> None:
     if profile.chip is None:
         raise CircuitError(f"The qubits of {profile.name} are unknown: use no verbatim box.")
     neighbours = profile.chip.neighbours

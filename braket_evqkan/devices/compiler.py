@@ -14,7 +14,7 @@ from braket_evqkan.circuits.shape import Layout, Shape
 from braket_evqkan.circuits.synthesis import synthesise
 from braket_evqkan.devices import native as writers
 from braket_evqkan.devices.check import check_width
-from braket_evqkan.devices.placement import best_sites
+from braket_evqkan.devices.placement import best_nodes
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.routing import Route, route
 from braket_evqkan.errors import InputError, require_count
@@ -42,15 +42,17 @@ class Target:
             return found
         measured = [found.places[qubit] for qubit in batch.measured_qubits]
         routed = found.apply(batch.gates)
-        # The native gates say how much each site is used. Folded circuits must share their sites.
-        sites = best_sites(
+        # The native gates say how much each node is used. Folded circuits must share their nodes.
+        nodes = best_nodes(
             self.writer(1).write(routed, [*measured, *found.places.values()]), measured, chip
         )
-        return found.moved(sites)
+        return found.moved(nodes)
 
     def write(self, gates: Sequence[Gate], measured: Sequence[int], size: int) -> CircuitBatch:
         if self.writer:
             gates = self.writer(self.fold).write(gates, measured)
+        elif self.fold > 1:
+            gates = writers.fold_plain(gates, self.fold)
         elif self.profile.plain_gates:
             gates = writers.write_plain(gates, measured, self.profile.plain_gates)
         return CircuitBatch(tuple(gates), tuple(measured), size, verbatim=bool(self.writer))
@@ -144,6 +146,8 @@ def _target(profile: Profile, native: bool, fold: int) -> Target:
             if native
             else f"{profile.name} has no compiler and runs only native gates. Leave them on."
         )
+    if profile.own_device:  # It has no compiler that would cancel the folds.
+        return Target(profile, None, fold)
     if fold > 1 and profile.noisy:
         raise InputError(
             f"The compiler of {profile.name} would cancel folded gates. Extrapolation needs "

@@ -134,6 +134,15 @@ def write_plain(
     return written + [rotation("y", qubit, 0.0) for qubit in _idle(written, measured)]
 
 
+def fold_plain(gates: Iterable[Gate], fold: int) -> list[Gate]:
+    """Make each gate G of a synthesis, a rotation or its own inverse, `fold` long: G, G†, G, …"""
+    folded = []
+    for step in gates:
+        inverse = step._replace(angles=tuple(-angle for angle in step.angles))
+        folded += [step, *[inverse, step] * (fold // 2)]
+    return folded
+
+
 def _idle(gates: Sequence[Gate], measured: Iterable[int]) -> list[int]:
     """Measured qubits without a gate, which a device may leave out of its results."""
     return sorted(set(measured).difference(*(step.qubits for step in gates)))

@@ -27,23 +27,23 @@ class Load:
                 self.partners[qubits[0]][qubits[1]] += count
                 self.partners[qubits[1]][qubits[0]] += count
 
-    def cost(self, qubit: int, site: int, placed: Mapping[int, int], chip: Chip) -> float:
-        """Minus the log fidelity that `qubit` adds at `site`, with its edges to those `placed`."""
-        total = self.gates[qubit] * log1p(-chip.gate_errors[site])
+    def cost(self, qubit: int, node: int, placed: Mapping[int, int], chip: Chip) -> float:
+        """Minus the log fidelity that `qubit` adds at `node`, with its edges to those `placed`."""
+        total = self.gates[qubit] * log1p(-chip.gate_errors[node])
         if qubit in self.measured:
-            total += log1p(-chip.readout_errors[site])
+            total += log1p(-chip.readout_errors[node])
         for partner, count in self.partners[qubit].items():
             if partner in placed:
-                total += count * log1p(-chip.edge_errors[edge(site, placed[partner])])
+                total += count * log1p(-chip.edge_errors[edge(node, placed[partner])])
         return -total
 
-    def fidelity(self, sites: Mapping[int, int], chip: Chip) -> float:
-        """The product of the fidelities of all gates and readouts, with the qubits at `sites`."""
+    def fidelity(self, nodes: Mapping[int, int], chip: Chip) -> float:
+        """The product of the fidelities of all gates and readouts, with the qubits at `nodes`."""
         placed: dict[int, int] = {}
         total = 0.0
         for qubit in self.partners:
-            total += self.cost(qubit, sites[qubit], placed, chip)
-            placed[qubit] = sites[qubit]
+            total += self.cost(qubit, nodes[qubit], placed, chip)
+            placed[qubit] = nodes[qubit]
         return exp(-total)
 
 
@@ -53,21 +53,28 @@ def estimated_fidelity(gates: Iterable[Gate], measured: Collection[int], chip: C
     return load.fidelity({qubit: qubit for qubit in load.partners}, chip)
 
 
-def best_sites(gates: Iterable[Gate], measured: Collection[int], chip: Chip) -> dict[int, int]:
+def best_nodes(gates: Iterable[Gate], measured: Collection[int], chip: Chip) -> dict[int, int]:
     """Where to move each qubit of a circuit that already fits the chip, by a beam search."""
     load = Load(gates, measured)
     current = {qubit: qubit for qubit in load.partners}
+    options = [current, *(placed for _, placed in embed(load, chip, chip.live_qubits, _BEAM)[:1])]
+    return max(options, key=lambda nodes: load.fidelity(nodes, chip))
+
+
+def embed(
+    load: Load, chip: Chip, anchors: Collection[int], most: int
+) -> list[tuple[float, dict[int, int]]]:
+    """The best placements with the busiest qubit on one of `anchors`, and their costs."""
     beam: list[tuple[float, dict[int, int]]] = [(0.0, {})]
     for qubit in _order(load):
         extended = (
-            (cost + load.cost(qubit, site, placed, chip), site, placed)
+            (cost + load.cost(qubit, node, placed, chip), node, placed)
             for cost, placed in beam
-            for site in _open_sites(load.partners[qubit], placed, chip)
+            for node in (_open_nodes(load.partners[qubit], placed, chip) if placed else anchors)
         )
-        best = nsmallest(_BEAM, extended, key=lambda option: option[0])
-        beam = [(cost, placed | {qubit: site}) for cost, site, placed in best]
-    options = [current, *(placed for _, placed in beam[:1])]
-    return max(options, key=lambda sites: load.fidelity(sites, chip))
+        best = nsmallest(most, extended, key=lambda option: option[0])
+        beam = [(cost, placed | {qubit: node}) for cost, node, placed in best]
+    return beam
 
 
 def _order(load: Load) -> list[int]:
@@ -82,7 +89,7 @@ def _order(load: Load) -> list[int]:
     return order
 
 
-def _open_sites(partners: Iterable[int], placed: Mapping[int, int], chip: Chip) -> list[int]:
+def _open_nodes(partners: Iterable[int], placed: Mapping[int, int], chip: Chip) -> list[int]:
     around = [chip.neighbours[placed[partner]] for partner in partners if partner in placed]
-    sites = set(around[0] if around else chip.live_qubits).intersection(*around)
-    return sorted(sites.difference(placed.values()))
+    nodes = set(around[0] if around else chip.live_qubits).intersection(*around)
+    return sorted(nodes.difference(placed.values()))

@@ -1,8 +1,8 @@
 """Fit a circuit to a chip's edges, by adding as few CNOTs as a greedy search can.
 
-A qubit takes a site only at its first two-qubit gate. One that has finished and will be
-postselected on 0 gives up its site for a single CNOT onto an outer |0⟩: in the shots that survive,
-both sites then hold 0, and the outer one is measured in its place.
+A node is a physical qubit. A circuit's qubit takes one only at its first two-qubit gate. One that
+has finished and will be postselected on 0 gives up its node for a single CNOT onto an outer |0⟩: in
+the shots that survive, both nodes then hold 0, and the outer one is measured in its place.
 """
 
 from collections import Counter, defaultdict
@@ -19,7 +19,7 @@ from braket_evqkan.errors import InputError
 
 ADDED = -1
 _LOOKAHEAD = tuple(0.85**k for k in range(16))
-# Starting sites are tried until about this many two-qubit gates have been routed in all.
+# Starting nodes are tried until about this many two-qubit gates have been routed in all.
 _EFFORT = 12_000
 _MAX_ATTEMPTS = 120
 
@@ -41,14 +41,14 @@ class Route:
 
     def apply(self, gates: Sequence[Gate]) -> list[Gate]:
         return [
-            Gate("cnot", sites) if position == ADDED else gates[position].on(*sites)
-            for position, sites in self.steps
+            Gate("cnot", nodes) if position == ADDED else gates[position].on(*nodes)
+            for position, nodes in self.steps
         ]
 
-    def moved(self, sites: Mapping[int, int]) -> "Route":
+    def moved(self, nodes: Mapping[int, int]) -> "Route":
         return Route(
-            tuple((position, tuple(sites[s] for s in old)) for position, old in self.steps),
-            {qubit: sites[site] for qubit, site in self.places.items()},
+            tuple((position, tuple(nodes[s] for s in old)) for position, old in self.steps),
+            {qubit: nodes[node] for qubit, node in self.places.items()},
         )
 
 
@@ -57,7 +57,7 @@ def route(
 ) -> Route:
     """Route one- and two-qubit `gates` on `qubits` along live edges."""
     distances, room = _geography(chip)
-    starts = [site for site in room if room[site] >= len(qubits)]
+    starts = [node for node in room if room[node] >= len(qubits)]
     if not starts:
         raise InputError(
             f"The circuit needs {len(qubits)} qubits, and the device has only "
@@ -78,25 +78,25 @@ def route(
 
 @lru_cache(maxsize=8)
 def _geography(chip: Chip) -> tuple[dict[int, dict[int, float]], dict[int, int]]:
-    """Distances between live sites, and how many sites each reaches, the best surrounded first."""
+    """Distances between live nodes, and how many nodes each reaches, the best surrounded first."""
     from scipy.sparse.csgraph import shortest_path
 
-    sites, neighbours = chip.live_qubits, chip.neighbours
+    nodes, neighbours = chip.live_qubits, chip.neighbours
     # A poor edge is a little longer than a good one; 0 stands for no edge.
     lengths = [
-        [1 + 5 * neighbours[a][b] if b in neighbours[a] else 0 for b in sites] for a in sites
+        [1 + 5 * neighbours[a][b] if b in neighbours[a] else 0 for b in nodes] for a in nodes
     ]
-    table = shortest_path(np.reshape(lengths, (len(sites), len(sites))))
+    table = shortest_path(np.reshape(lengths, (len(nodes), len(nodes))))
     order = np.argsort(-(0.3**table).sum(axis=1).round(9), kind="stable")
     distances = {
-        site: dict(zip(sites, row, strict=True))
-        for site, row in zip(sites, table.tolist(), strict=True)
+        node: dict(zip(nodes, row, strict=True))
+        for node, row in zip(nodes, table.tolist(), strict=True)
     }
-    return distances, {sites[k]: int(np.isfinite(table[k]).sum()) for k in order}
+    return distances, {nodes[k]: int(np.isfinite(table[k]).sum()) for k in order}
 
 
 class _Router:
-    """One attempt, which grows from the site `start`."""
+    """One attempt, which grows from the node `start`."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class _Router:
         self.pairs, self.start = pairs, start
         self.pairs_done = 0
         self.random = Random(seed).random  # Seeded: a resumed run must get the same circuits.
-        self.site_of: dict[int, int] = {}
+        self.node_of: dict[int, int] = {}
         self.qubit_at: dict[int, int] = {}
         self.finished: set[int] = set()
         self.deferred: dict[int, list[int]] = defaultdict(list)
@@ -129,23 +129,23 @@ class _Router:
             if len(step.qubits) == 2:
                 self.bring_together(*step.qubits)
                 self.pairs_done += 1
-            if step.qubits[0] in self.site_of:
-                self.steps.append((position, tuple(self.site_of[q] for q in step.qubits)))
+            if step.qubits[0] in self.node_of:
+                self.steps.append((position, tuple(self.node_of[q] for q in step.qubits)))
             else:
                 self.deferred[step.qubits[0]].append(position)
             self.finished.update(finishing.get(position, ()))
         for qubit in qubits:
-            if qubit not in self.site_of:
+            if qubit not in self.node_of:
                 self.settle(qubit, self.nearest_free(self.start))
-        return Route(tuple(self.steps), self.site_of)
+        return Route(tuple(self.steps), self.node_of)
 
     def bring_together(self, first: int, second: int) -> None:
-        if first not in self.site_of and second not in self.site_of:
+        if first not in self.node_of and second not in self.node_of:
             self.settle(first, self.nearest_free(self.start))
         for qubit, partner in ((first, second), (second, first)):
-            if qubit not in self.site_of:
-                self.settle(qubit, self.site_near(self.site_of[partner], qubit))
-        while (b := self.site_of[second]) not in self.neighbours[a := self.site_of[first]]:
+            if qubit not in self.node_of:
+                self.settle(qubit, self.node_near(self.node_of[partner], qubit))
+        while (b := self.node_of[second]) not in self.neighbours[a := self.node_of[first]]:
             moves = [
                 (here, there)
                 for here, goal in ((a, b), (b, a))
@@ -154,31 +154,31 @@ class _Router:
             ]
             self.swap(*min(moves, key=self.cost_of_swap))
 
-    def settle(self, qubit: int, site: int) -> None:
-        self.site_of[qubit], self.qubit_at[site] = site, qubit
-        self.steps += [(position, (site,)) for position in self.deferred.pop(qubit, ())]
+    def settle(self, qubit: int, node: int) -> None:
+        self.node_of[qubit], self.qubit_at[node] = node, qubit
+        self.steps += [(position, (node,)) for position in self.deferred.pop(qubit, ())]
 
-    def nearest_free(self, site: int) -> int:
-        reach = self.distances[site]
+    def nearest_free(self, node: int) -> int:
+        reach = self.distances[node]
         return min((other for other in reach if other not in self.qubit_at), key=reach.__getitem__)
 
-    def site_near(self, partner: int, qubit: int) -> int:
-        """A site in |0⟩ for `qubit`, next to the site `partner` if one can be had."""
-        free = [site for site in self.neighbours[partner] if site not in self.qubit_at]
+    def node_near(self, partner: int, qubit: int) -> int:
+        """A node in |0⟩ for `qubit`, next to the node `partner` if one can be had."""
+        free = [node for node in self.neighbours[partner] if node not in self.qubit_at]
         if free:
-            return min(free, key=lambda site: self.distance_ahead({qubit: site}))
+            return min(free, key=lambda node: self.distance_ahead({qubit: node}))
         paths, seen = [[partner]], {partner}
-        for path in paths:  # Breadth first, through finished qubits, to a free site.
-            for site in self.neighbours[path[-1]]:
-                if site not in self.qubit_at:
-                    return self.push_out([*path[1:], site])
-                if site not in seen and self.qubit_at[site] in self.finished:
-                    seen.add(site)
-                    paths.append([*path, site])
+        for path in paths:  # Breadth first, through finished qubits, to a free node.
+            for node in self.neighbours[path[-1]]:
+                if node not in self.qubit_at:
+                    return self.push_out([*path[1:], node])
+                if node not in seen and self.qubit_at[node] in self.finished:
+                    seen.add(node)
+                    paths.append([*path, node])
         return self.nearest_free(partner)
 
     def push_out(self, path: list[int]) -> int:
-        """Move each finished qubit one site along `path`, and return the site that this frees."""
+        """Move each finished qubit one node along `path`, and return the node that this frees."""
         for here, there in zip(path[-2::-1], path[:0:-1], strict=True):
             self.steps.append((ADDED, (here, there)))
             self.settle(self.qubit_at.pop(here), there)
@@ -187,11 +187,11 @@ class _Router:
     def swap(self, here: int, there: int) -> None:
         # Moving onto a |0⟩ takes only the first two of a swap's three CNOTs.
         cnots = [(here, there), (there, here), (here, there)][: 2 + (there in self.qubit_at)]
-        self.steps += [(ADDED, sites) for sites in cnots]
+        self.steps += [(ADDED, nodes) for nodes in cnots]
         moved = self.after_swap(here, there)
         del self.qubit_at[here]
-        for qubit, site in moved.items():
-            self.settle(qubit, site)
+        for qubit, node in moved.items():
+            self.settle(qubit, node)
 
     def after_swap(self, here: int, there: int) -> dict[int, int]:
         ends = ((here, there), (there, here))
@@ -210,10 +210,10 @@ class _Router:
 
         A little noise breaks ties, so that attempts on a uniform lattice differ.
         """
-        sites = self.site_of | changes
+        nodes = self.node_of | changes
         coming = self.pairs[self.pairs_done : self.pairs_done + len(_LOOKAHEAD)]
         return 0.1 * self.random() + sum(
-            weight * self.distances[sites[a]][sites[b]]
+            weight * self.distances[nodes[a]][nodes[b]]
             for weight, (a, b) in zip(_LOOKAHEAD, coming, strict=False)
-            if a in sites and b in sites
+            if a in nodes and b in nodes
         )
