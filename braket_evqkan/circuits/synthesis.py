@@ -33,6 +33,18 @@ def synthesise(shape: Shape, start_angles: Array, angles: Array) -> tuple[Circui
     return CircuitBatch(gates, layout.measured_qubits, rows * shape.strata), layout
 
 
+def mirrored(start_angles: Array, angles: Array) -> tuple[Array, Array]:
+    """Angles that give the same postselected state, with every index but the last one reversed.
+
+    A pulse that overshoots on an index qubit errs the other way in the mirrored circuit, so the
+    mean of the two is free of it to first order.
+    """
+    start_angles, angles = start_angles.copy(), angles[..., ::-1].copy()
+    start_angles[:, 1:, 0] = np.pi - start_angles[:, 1:, 0]
+    angles[:, :-1] = angles[:, :-1, ::-1]
+    return start_angles, angles
+
+
 def _start_state(shape: Shape, start_angles: Array) -> list[Gate]:
     if shape.start == "uniform":
         return [gate("h", qubit) for qubit in range(1, shape.n_qubits)]

@@ -1,7 +1,7 @@
-"""Price predicting, or with --optimizer training, on several devices side by side, offline."""
+"""Price predicting or training on several devices, or see what a budget buys, offline."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +20,9 @@ from braket_evqkan.errors import InputError
 
 if TYPE_CHECKING:
     from braket_evqkan.cost.estimate import CostEstimate
+    from braket_evqkan.estimators.costing import BudgetPlan
 
 DEVICES = ("ionq", "rigetti", "sv1", "dm1")
-_EXTRAS = ("calibration", "mitigation", "check", "padding")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sizes = parser.add_argument_group("sizes, without MODEL")
     for name, default in (("qubits", 3), ("layers", 1), ("features", 4), ("outputs", 1)):
         sizes.add_argument(
-            f"--{name}", dest=f"n_{name}", type=int, metavar="N", help=f"default: {default}"
+            f"--{name}",
+            dest=f"n_{name}",
+            type=int,
+            metavar="N",
+            help=f"the model's number of {name} (default: {default})",
         )
     sizes.add_argument("--preset", choices=("default", "paper"), help="the model's preset")
     sizes.add_argument(
@@ -55,19 +59,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the model's task (default: regression)",
     )
     sizes.add_argument(
-        "--acceptance", type=float, metavar="A", help="assumed for --precision (default: 0.6)"
+        "--acceptance",
+        type=float,
+        metavar="A",
+        help="the share of surviving shots that --precision assumes (default: 0.6)",
     )
     job = parser.add_argument_group("as a Hybrid Job")
     job.add_argument("--job", action="store_true", help="add the time of a job's instance")
-    job.add_argument("--instance", metavar="TYPE", help="default: ml.m5.large")
-    job.add_argument("--job-minutes", type=int, metavar="N", help="default: a guess")
+    job.add_argument(
+        "--instance", metavar="TYPE", help="the job's instance type (default: ml.m5.large)"
+    )
+    job.add_argument(
+        "--job-minutes", type=int, metavar="N", help="how long the job lasts (default: a guess)"
+    )
     add_measurement_options(parser)
     add_optimizer_options(parser)
-    add_price_options(parser)
+    add_price_options(parser).add_argument(
+        "--max-cost", metavar="USD", help="find the precision that this much money buys"
+    )
     add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    from braket_evqkan.cost.estimate import price_table
     from braket_evqkan.estimators.costing import ModelSizes, estimate_cost
 
     sizes = (field.name for field in fields(ModelSizes))
@@ -76,19 +90,40 @@ def run(args: argparse.Namespace) -> None:
     keywords |= measurement_keywords(args) | optimizer_keywords(args) | payment_keywords(args)
     keywords |= _model_and_rows(args)
 
-    estimates, refusals = {}, {}
+    estimates, budgets, refusals = {}, {}, {}
     for device in args.devices or DEVICES:
+        terms = _terms(keywords, device, args)
         try:
-            estimates[device] = estimate_cost(device=device, **_terms(keywords, device, args))
+            if args.max_cost is None:
+                estimates[device] = estimate_cost(**terms)
+            else:
+                budgets[device] = _plan_budget(terms, args)
+                estimates[device] = budgets[device].estimate
         except InputError as error:
             refusals[device] = error
     if refusals and (args.devices or not estimates):
         raise next(iter(refusals.values()))
     if args.json:
-        unpriced = {device: {"error": str(error)} for device, error in refusals.items()}
-        print_json({device: found.to_json() for device, found in estimates.items()} | unpriced)
+        priced = {device: found.to_json() for device, found in estimates.items()}
+        for device, budget in budgets.items():
+            at_floor = budget.floor_estimate and f"{budget.floor_estimate.expected:f}"
+            priced[device] |= {
+                "precision": budget.precision,
+                "floor": budget.floor,
+                "floor_expected": at_floor,
+            }
+        print_json(priced | {device: {"error": str(error)} for device, error in refusals.items()})
         return
-    print_table(["", *(name.split("/")[-1] for name in estimates)], _rows([*estimates.values()]))
+    lines = price_table([*estimates.values()])
+    if budgets:
+        lines += _budget_lines([*budgets.values()])
+    print_table(["", *(name.split("/")[-1] for name in estimates)], lines)
+    if budgets:
+        note("Pass the precision as --precision. The counts and prices above it are its own.")
+    if beyond := [device for device, budget in budgets.items() if not budget.precision]:
+        note(
+            f"{', '.join(beyond)}: Even the fewest shots cost more. Try fewer rows, with --sample."
+        )
     _print_notes(estimates)
     for device, refusal in refusals.items():
         note(f"{device} cannot run this: {refusal}")
@@ -114,25 +149,31 @@ def _model_and_rows(args: argparse.Namespace) -> dict[str, Any]:
 
 def _terms(keywords: dict[str, Any], device: str, args: argparse.Namespace) -> dict[str, Any]:
     """In the usual comparison, debiasing is asked of IonQ alone."""
-    return keywords if args.devices or device == "ionq" else keywords | {"debias": False}
+    terms: dict[str, Any] = {**keywords, "device": device}
+    return terms if args.devices or device == "ionq" else {**terms, "debias": False}
 
 
-def _rows(estimates: "list[CostEstimate]") -> Iterator[list[str]]:
+def _plan_budget(terms: dict[str, Any], args: argparse.Namespace) -> "BudgetPlan":
+    from braket_evqkan.estimators.costing import estimate_cost, search_budget
+
+    if args.shots or args.precision:
+        raise InputError("--max-cost chooses the precision. Leave out --shots and --precision.")
+    if args.from_scratch or args.paper_protocol or optimizer_keywords(args):
+        raise InputError("--max-cost plans predictions. To price training, leave it out.")
+    others = {name: value for name, value in terms.items() if name != "precision"}
+    return search_budget(lambda one: estimate_cost(precision=one, **others), args.max_cost)
+
+
+def _budget_lines(budgets: "Sequence[BudgetPlan]") -> Iterator[list[str]]:
     from braket_evqkan.cost.money import dollars
 
-    for name in ("tasks", "circuits", "shots"):
-        yield [name, *(f"{getattr(estimate, name):,}" for estimate in estimates)]
-        for purpose in _EXTRAS if name != "tasks" else ():
-            parts = [getattr(estimate.purposes.get(purpose), name, 0) for estimate in estimates]
-            if any(parts):
-                yield [f"  for {purpose}", *(f"{part:,}" for part in parts)]
-    if any(estimate.instance_minutes for estimate in estimates):
-        yield ["instance minutes", *(f"{e.instance_minutes:,}" for e in estimates)]
-    for name in ("task_fees", "shot_fees", "simulator_fees", "instance_fees"):
-        if any(fees := [getattr(estimate, name) for estimate in estimates]):
-            yield [name.replace("_", " "), *map(dollars, fees)]
-    bound = any(estimate.upper_bound for estimate in estimates)
-    yield ["total, at most" if bound else "total", *(dollars(e.total) for e in estimates)]
+    bought = (f"{one.precision:g}" if one.precision else "none" for one in budgets)
+    yield ["precision for the money", *bought]
+    if any(one.floor for one in budgets):
+        floors = (f"{one.floor:g}" if one.floor else "-" for one in budgets)
+        yield ["money stops helping at", *floors]
+        prices = (dollars(e.expected) if (e := one.floor_estimate) else "-" for one in budgets)
+        yield ["  at an expected", *prices]
 
 
 def _print_notes(estimates: "dict[str, CostEstimate]") -> None:

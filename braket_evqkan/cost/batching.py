@@ -28,35 +28,65 @@ class Demand:
 
 
 @dataclass(frozen=True)
+class Bundle:
+    """Circuits with equal shots that share a task with no others, `count` times over."""
+
+    demands: tuple[Demand, ...]
+    count: int = 1
+
+    @property
+    def group(self) -> TaskGroup:
+        circuits = sum(demand.circuits for demand in self.demands)
+        widest = max(self.demands, key=lambda demand: demand.gates)
+        return TaskGroup(1, circuits, widest.shots, widest.gates, widest.qubits)
+
+
+@dataclass(frozen=True)
 class Round:
     """Circuits that are sent together, `repeats` times one after another."""
 
     demands: tuple[Demand, ...]
     repeats: int = 1
+    bundles: tuple[Bundle, ...] = ()
+
+    @property
+    def every_demand(self) -> list[tuple[int, Demand]]:
+        """Each demand, bundled or not, with the number of times that it is made."""
+        bundled = [(one.count, demand) for one in self.bundles for demand in one.demands]
+        once = [*((1, demand) for demand in self.demands), *bundled]
+        return [(self.repeats * times, demand) for times, demand in once]
+
+    def tasks(self, packing: Packing) -> list[TaskGroup]:
+        """The tasks of one of its repeats."""
+        return packing.pack(self.demands) + [
+            replace(group, tasks=group.tasks * bundle.count)
+            for bundle in self.bundles
+            for group in packing.fit(bundle.group)
+        ]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The circuits and shots of a plan. With `upper_bound`, results may shrink a later round."""
+    """The most circuits and shots that a plan takes. With `upper_bound`, it may take fewer.
+
+    `expected_rounds`, if there are any, are those of a chip that keeps to its calibration.
+    `bias` is the error that no number of shots removes, in the units of a precision that was asked.
+    """
 
     profile: Profile
     rounds: tuple[Round, ...]
     upper_bound: bool = False
     notes: tuple[str, ...] = ()
+    expected_rounds: tuple[Round, ...] = ()
+    bias: float | None = None
 
     @property
     def circuits(self) -> int:
-        return sum(
-            round_.repeats * demand.circuits for round_ in self.rounds for demand in round_.demands
-        )
+        return sum(n * demand.circuits for one in self.rounds for n, demand in one.every_demand)
 
     @property
     def shots(self) -> int:
-        return sum(
-            round_.repeats * demand.circuits * demand.shots
-            for round_ in self.rounds
-            for demand in round_.demands
-        )
+        return sum(n * d.circuits * d.shots for one in self.rounds for n, d in one.every_demand)
 
 
 MAX_PAYLOAD_BYTES = 5_000_000
@@ -119,52 +149,59 @@ class Packing:
                     max(gates, demand.gates),
                     max(qubits, demand.qubits),
                 )
-        bundles: list[TaskGroup] = []
+        batches: list[TaskGroup] = []
         for shots, (count, gates, qubits) in sorted(levels.items(), reverse=True):
             level = TaskGroup(1, count, shots, gates, qubits)
-            if bundles and (joined := self._joined(bundles[-1], level)):
-                bundles[-1] = joined
+            if batches and (joined := self._joined(batches[-1], level)):
+                batches[-1] = joined
             else:
-                bundles.append(level)
-        return [group for bundle in bundles for group in self.fit(bundle)]
+                batches.append(level)
+        return [group for batch in batches for group in self.fit(batch)]
 
-    def fit(self, bundle: TaskGroup) -> list[TaskGroup]:
+    def fit(self, batch: TaskGroup) -> list[TaskGroup]:
         """Spread the circuits of one task, however many, over tasks that the device accepts."""
-        capacity = self._capacity(bundle)
-        full, rest = divmod(bundle.circuits, capacity)
+        capacity = self.capacity(batch)
+        full, rest = divmod(batch.circuits, capacity)
         groups = []
         for tasks, circuits in ((full, capacity), (1, rest)):
             if tasks and circuits:
-                too_small_a_set = circuits * bundle.shots < self.min_set_shots
+                too_small_a_set = circuits * batch.shots < self.min_set_shots
                 shape = (tasks * circuits, 1) if too_small_a_set else (tasks, circuits)
-                groups.append(TaskGroup(*shape, bundle.shots, bundle.gates, bundle.qubits))
+                groups.append(TaskGroup(*shape, batch.shots, batch.gates, batch.qubits))
         return groups
 
-    def _capacity(self, bundle: TaskGroup) -> int:
-        size = (
-            _BYTES_PER_CIRCUIT + bundle.gates * _BYTES_PER_GATE + bundle.qubits * _BYTES_PER_QUBIT
+    def weigh(self, rounds: Iterable[Round]) -> int:
+        """The price of `rounds`, in shots."""
+        return sum(
+            round_.repeats * group.tasks * (self.fee_in_shots + group.circuits * group.shots)
+            for round_ in rounds
+            for group in round_.tasks(self)
         )
+
+    def capacity(self, batch: TaskGroup) -> int:
+        """How many such circuits one task holds."""
+        size = _BYTES_PER_CIRCUIT + batch.gates * _BYTES_PER_GATE + batch.qubits * _BYTES_PER_QUBIT
         by_payload = (MAX_PAYLOAD_BYTES - _BYTES_PER_REQUEST) // size
         if not by_payload:
             raise InputError(
-                f"A circuit of {bundle.gates:,} gates may not fit the 5 MB that a task can carry. "
+                f"A circuit of {batch.gates:,} gates may not fit the 5 MB that a task can carry. "
                 "Use fewer qubits or layers, or the synthesis 'compact'."
             )
-        return max(1, min(self.max_circuits, self.max_set_shots // bundle.shots, by_payload))
+        return max(1, min(self.max_circuits, self.max_set_shots // batch.shots, by_payload))
 
-    def _joined(self, bundle: TaskGroup, level: TaskGroup) -> TaskGroup | None:
-        """Return both as one bundle, if that is cheaper."""
+    def _joined(self, batch: TaskGroup, level: TaskGroup) -> TaskGroup | None:
+        """Return both as one batch, if that is cheaper."""
         if self.max_circuits == 1:
             return None
         joined = replace(
-            bundle,
-            circuits=bundle.circuits + level.circuits,
-            gates=max(bundle.gates, level.gates),
-            qubits=max(bundle.qubits, level.qubits),
+            batch,
+            circuits=batch.circuits + level.circuits,
+            gates=max(batch.gates, level.gates),
+            qubits=max(batch.qubits, level.qubits),
         )
-        saved = self._count(bundle) + self._count(level) - self._count(joined)
-        extra_shots = level.circuits * (bundle.shots - level.shots)
+        saved = self._count(batch) + self._count(level) - self._count(joined)
+        extra_shots = level.circuits * (batch.shots - level.shots)
         return joined if extra_shots < saved * self.fee_in_shots else None
 
-    def _count(self, bundle: TaskGroup) -> int:
-        return sum(group.tasks for group in self.fit(bundle))
+    def _count(self, batch: TaskGroup) -> int:
+        return sum(group.tasks for group in self.fit(batch))

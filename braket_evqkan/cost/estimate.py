@@ -1,12 +1,13 @@
 """The price of a plan, by arithmetic alone."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from decimal import Decimal
 from math import ceil
 from typing import Any
 
-from braket_evqkan.cost.batching import Packing, TaskGroup, Workload
+from braket_evqkan.cost.batching import Packing, Round, TaskGroup, Workload
 from braket_evqkan.cost.money import ZERO, dollars
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import (
@@ -18,8 +19,11 @@ from braket_evqkan.cost.prices import (
     reserved_hour,
 )
 from braket_evqkan.devices.profile import UNLIMITED, Profile
+from braket_evqkan.display import Displayed, View
 
 MAX_JOB_MINUTES = 5 * 24 * 60
+
+_OVERHEADS = ("survey", "calibration", "control", "mitigation", "check", "padding")
 
 # Assumptions, not measurements: AWS publishes no formula for either time.
 SIMULATOR_SECONDS_PER_AMPLITUDE = Decimal("1e-9")
@@ -37,12 +41,15 @@ class Share:
     shot_fees: Decimal
 
 
-@dataclass(frozen=True)
-class CostEstimate:
-    """What a plan costs, in US dollars. With `upper_bound`, results may make it cheaper.
+@dataclass(frozen=True, repr=False)
+class CostEstimate(Displayed):
+    """What a plan costs, in US dollars: `total` at most, and `expected` if the chip is as listed.
 
-    `purposes` divides the circuits and shots by what they serve, such as "prediction" or
-    "calibration". "padding" is the extra shots that let circuits share a program set.
+    The counts and fees are those of `total`, and with `upper_bound` a run may take fewer.
+    `purposes` divides the circuits and shots by what they serve, such as "prediction", "survey" or
+    "calibration". "padding" is the extra shots that let circuits share a program set. `reserve` is
+    the part of `total` that only a rough day would need. Where a precision was asked of a noisy
+    device, `bias` is the error that no number of shots removes, in the same units.
     """
 
     device: str
@@ -59,10 +66,16 @@ class CostEstimate:
     upper_bound: bool
     notes: tuple[str, ...]
     prices_date: str = PRICES_DATE
+    reserve: Decimal = ZERO
+    bias: float | None = None
 
     @property
     def total(self) -> Decimal:
         return self.task_fees + self.shot_fees + self.simulator_fees + self.instance_fees
+
+    @property
+    def expected(self) -> Decimal:
+        return self.total - self.reserve
 
     def to_json(self) -> dict[str, Any]:
         """Every figure, with money as text so that no digit is lost."""
@@ -70,7 +83,8 @@ class CostEstimate:
         def plain(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: f"{x:f}" if isinstance(x, Decimal) else x for key, x in pairs}
 
-        return {"total": f"{self.total:f}", **asdict(self, dict_factory=plain)}
+        sums = plain([("total", self.total), ("expected", self.expected)])
+        return sums | asdict(self, dict_factory=plain)
 
     def __str__(self) -> str:
         return "\n".join([self.headline, *self.notes])
@@ -85,10 +99,35 @@ class CostEstimate:
         }
         parts = "".join(f", {name} {dollars(fee)}" for name, fee in fees.items() if fee)
         bound = "at most " if self.upper_bound else ""
+        if self.reserve:
+            bound = f"{dollars(self.expected)} expected, and at most "
         return (
             f"Estimate for {self.device}: {bound}{dollars(self.total)} "
             f"(tasks {self.tasks:,}, shots {self.shots:,}{parts}; prices of {self.prices_date})."
         )
+
+    def _view(self) -> View:
+        return View(self.headline, {line[0]: line[1] for line in price_table([self])}, self.notes)
+
+
+def price_table(estimates: Sequence[CostEstimate]) -> list[list[str]]:
+    """Lines of a table: a label, and a figure for each estimate. The last one is the total."""
+    lines = []
+    for name in ("tasks", "circuits", "shots"):
+        lines.append([name, *(f"{getattr(estimate, name):,}" for estimate in estimates)])
+        for purpose in _OVERHEADS if name != "tasks" else ():
+            parts = [getattr(estimate.purposes.get(purpose), name, 0) for estimate in estimates]
+            if any(parts):
+                lines.append([f"  {name} for {purpose}", *(f"{part:,}" for part in parts)])
+    if any(estimate.instance_minutes for estimate in estimates):
+        lines.append(["instance minutes", *(f"{e.instance_minutes:,}" for e in estimates)])
+    for name in ("task_fees", "shot_fees", "simulator_fees", "instance_fees"):
+        if any(fees := [getattr(estimate, name) for estimate in estimates]):
+            lines.append([name.replace("_", " "), *map(dollars, fees)])
+    if any(estimate.reserve for estimate in estimates):
+        lines.append(["expected", *(dollars(estimate.expected) for estimate in estimates)])
+    total = "total, at most" if any(estimate.upper_bound for estimate in estimates) else "total"
+    return [*lines, [total, *(dollars(estimate.total) for estimate in estimates)]]
 
 
 def device_price(profile: Profile, payment: Payment, advertised: Decimal = ZERO) -> Price:
@@ -99,16 +138,17 @@ def device_price(profile: Profile, payment: Payment, advertised: Decimal = ZERO)
 
 
 def packing_for(profile: Profile, price: Price) -> Packing:
-    if not (sets := profile.program_sets):
-        return Packing(profile.min_shots, profile.max_shots)
     fee_in_shots = int(price.per_task / price.per_shot) if price.per_shot else UNLIMITED
+    fee_in_shots *= bool(price.per_task)
+    if not (sets := profile.program_sets):
+        return Packing(profile.min_shots, profile.max_shots, fee_in_shots=fee_in_shots)
     return Packing(
         profile.min_shots,
         profile.max_shots,
         sets.max_executables,
         sets.min_total_shots,
         sets.max_total_shots,
-        fee_in_shots if price.per_task else 0,
+        fee_in_shots,
     )
 
 
@@ -118,6 +158,16 @@ def task_seconds(group: TaskGroup, profile: Profile) -> Decimal:
         return ZERO
     amplitudes = (4 if str(profile.arn).endswith("/dm1") else 2) ** group.qubits
     return group.circuits * group.gates * amplitudes * SIMULATOR_SECONDS_PER_AMPLITUDE
+
+
+def qpu_fees(rounds: Iterable[Round], price: Price, packing: Packing) -> Decimal:
+    """What a QPU bills for the tasks and shots of `rounds`."""
+    fees = (
+        round_.repeats * group.tasks * price.of_task(group.circuits * group.shots)
+        for round_ in rounds
+        for group in round_.tasks(packing)
+    )
+    return sum(fees, ZERO)
 
 
 def price_plan(
@@ -141,10 +191,10 @@ def price_plan(
     circuits_for: Counter[str] = Counter()
     shots_for: Counter[str] = Counter()
     for round_ in plan.rounds:
-        for demand in round_.demands:
-            circuits_for[demand.purpose] += round_.repeats * demand.circuits
-            shots_for[demand.purpose] += round_.repeats * demand.circuits * demand.shots
-        for group in packing.pack(round_.demands) if profile.paid else ():
+        for times, demand in round_.every_demand:
+            circuits_for[demand.purpose] += times * demand.circuits
+            shots_for[demand.purpose] += times * demand.circuits * demand.shots
+        for group in round_.tasks(packing) if profile.paid else ():
             number = round_.repeats * group.tasks
             tasks += number
             shots += number * group.circuits * group.shots
@@ -161,6 +211,10 @@ def price_plan(
     minutes = job_minutes or 0
     if minutes > MAX_JOB_MINUTES:
         notes.append("A job lasts five days at most, so this one would have to be resumed.")
+    reserve = ZERO
+    if plan.expected_rounds:
+        most, usual = (qpu_fees(r, price, packing) for r in (plan.rounds, plan.expected_rounds))
+        reserve = max(most - usual, ZERO)
     return CostEstimate(
         device=profile.name,
         tasks=tasks,
@@ -178,11 +232,18 @@ def price_plan(
         price=price,
         upper_bound=plan.upper_bound,
         notes=tuple(notes),
+        reserve=reserve,
+        bias=plan.bias,
     )
 
 
 def _notes(plan: Workload, payment: Payment) -> list[str]:
     notes = []
+    if plan.expected_rounds and not payment.reservation_arn:
+        notes.append(
+            "The expected price is for a chip that keeps to its calibration. The total allows for "
+            "a rough day, on which fewer sites work; the counts and fees are those of the total."
+        )
     if plan.profile.kind == "simulator":
         notes.append(
             "A simulator bills by time, at least 3 seconds a task, so its figure is a forecast."

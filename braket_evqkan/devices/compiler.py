@@ -130,6 +130,11 @@ def calibration_circuits(
     return _target(profile, native, 1).write(gates, measured_qubits, 2)
 
 
+def is_native(profile: Profile, native: bool) -> bool:
+    """Whether circuits for `profile` get its own gates, on physical qubits that we choose."""
+    return _target(profile, native, 1).writer is not None
+
+
 def _target(profile: Profile, native: bool, fold: int) -> Target:
     if require_count("fold", fold, 1, MAX_FOLD) % 2 == 0:
         raise InputError(f"fold must be odd, since a gate is undone and done again, not {fold}.")

@@ -1,15 +1,18 @@
 """Sites: disjoint sets of qubits that each hold one compiled circuit, so that many run at once."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from math import exp
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
 from braket_evqkan.circuits.batch import CircuitBatch, WideBatch
-from braket_evqkan.devices.chip import Chip
+from braket_evqkan.devices.chip import Chip, Edge, edge
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.placement import Load, embed
 
@@ -53,8 +56,8 @@ def spaced_sites(
         return ()
     if chip.fully_connected:
         # Each attempt pairs the ions differently, which a broken pair does not survive.
-        chain = np.roll(chip.live_qubits, -len(failed)).tolist()
-        groups = _cut_up(chain, min(width + gap, len(chain)))
+        ions = np.roll(chip.live_qubits, -len(failed)).tolist()
+        groups = _cut_up(ions, min(width + gap, len(ions)))
         turned = (tuple(np.roll(group[:width], len(failed)).tolist()) for group in groups)
         return tuple(site for site in turned if site not in failed)[:most]
     suspects = {qubit for site in failed for qubit in site}
@@ -73,6 +76,39 @@ def spaced_sites(
                 around = around.union(*(chip.adjacent[qubit] for qubit in around))
             blocked |= around
     return tuple(chosen)
+
+
+def replacement_sites(
+    template: Template, most: int, taken: Collection[int], failed: Collection[Site]
+) -> tuple[tuple[Site, ...], float]:
+    """Up to `most` sites away from the `taken` qubits, and how many of them are likely to work.
+
+    One of the couplers of each site that `failed` is broken, and nobody knows which.
+    """
+    chip, width = template.target.profile.chip, len(template.example.qubits)
+    if not (chip and most):
+        return (), 0.0
+    free = set(chip.live_qubits).difference(taken)
+    if chip.fully_connected:
+        shuffle = Random(len(failed)).sample  # Seeded: a resumed run must get the same sites.
+        cuts = (_cut_up(shuffle(sorted(free), len(free)), width) for _ in range(_PLACEMENTS))
+        candidates = [_Candidate(1.0, site) for site in dict.fromkeys(chain(*cuts))]
+    else:
+        candidates = [one for one in _candidates(template, chip) if free.issuperset(one.site)]
+    suspects = Counter(pair for site in failed for pair in couplers(template, site))
+
+    def chance(site: Site) -> float:
+        pairs = couplers(template, site)
+        return (1 - 1 / max(len(pairs), 2)) ** sum(suspects[pair] for pair in pairs)
+
+    untried = (one for one in candidates if one.site not in failed)
+    sites = _pack([_Candidate(worth * chance(site), site) for worth, site in untried], most)
+    return sites, sum(map(chance, sites))
+
+
+def couplers(template: Template, site: Site) -> tuple[Edge, ...]:
+    to, pairs = places(template, site), {s.qubits for s in template.example.gates if s.qubits[1:]}
+    return tuple(sorted(edge(to[first], to[second]) for first, second in pairs))
 
 
 def places(template: Template, site: Site) -> dict[int, int]:

@@ -1,7 +1,9 @@
 """The price of predicting or training on a device, offline and without credentials."""
 
-from collections.abc import Mapping, Sequence, Sized
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from numbers import Integral
 from typing import Any, Literal
 
@@ -10,7 +12,7 @@ import pandas as pd
 
 from braket_evqkan.cost.batching import Workload
 from braket_evqkan.cost.estimate import MAX_JOB_MINUTES, CostEstimate, price_plan
-from braket_evqkan.cost.money import Amount
+from braket_evqkan.cost.money import Amount, parse_amount
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE
 from braket_evqkan.errors import InputError, option, require_count
@@ -20,7 +22,7 @@ from braket_evqkan.model.presets import Hyperparameters, build_networks, count_o
 from braket_evqkan.network import Network
 from braket_evqkan.runs.options import RunOptions, pick
 from braket_evqkan.runs.plan import ASSUMED_ACCEPTANCE, MAX_ROWS, sized_workload, workload_of
-from braket_evqkan.runs.schedule import DeviceSetup
+from braket_evqkan.runs.schedule import DeviceSetup, Schedule
 from braket_evqkan.training.device.options import TuneOptions
 from braket_evqkan.training.device.plan import paper_workload, size_training
 
@@ -30,6 +32,7 @@ CHECKED_ROWS = 1000
 # paid run of split circuits takes, a sample stands in for them.
 MAX_FORECAST_ROWS = 250_000
 SAMPLED_ROWS = 20_000
+_PRECISIONS = [float(f"{k}e{power}") for power in range(-24, 24) for k in range(10, 100)]
 # What the paper's protocol leaves open, and its name there.
 _PROTOCOL = {
     **{name: name for name in ("n_qubits", "n_layers", "n_features", "task")},
@@ -130,9 +133,9 @@ def estimate_cost(
         max_cost, budget, tags, resume, poll_timeout, s3_folder, ledger: They change no price, and
             are taken so that one set of keywords serves both the estimate and the run.
 
-    >>> estimate = estimate_cost(None, 25, "rigetti", 4000, copies=1, readout_correction=False)
-    >>> estimate.tasks, estimate.shots, round(estimate.total, 2)
-    (1, 100000, Decimal('42.80'))
+    >>> estimate = estimate_cost(None, 25, "rigetti", 4000, native=False, readout_correction=False)
+    >>> estimate.purposes["prediction"].shots, estimate.expected == estimate.total
+    (100000, True)
     """
     given = {name: value for name, value in locals().items() if value is not None}
     payment, tuning = pick(Payment, given), pick(TuneOptions, given)
@@ -172,6 +175,76 @@ def estimate_cost(
     return price_plan(workload, payment, instance=instance, job_minutes=job_minutes)
 
 
+@dataclass(frozen=True)
+class BudgetPlan:
+    """What a budget buys on one device.
+
+    Attributes:
+        precision: The finest standard error, to two digits, whose `total` is within the budget.
+            None if even the fewest shots cost more.
+        estimate: The price of that precision, or of the fewest shots.
+        floor: The precision at which the device's bias is as large as the shot noise, so that more
+            money hardly helps. None for a device without noise.
+        floor_estimate: The price of `floor`, unless that takes more shots than a run may have.
+    """
+
+    precision: float | None
+    estimate: CostEstimate
+    floor: float | None = None
+    floor_estimate: CostEstimate | None = None
+
+
+def plan_budget(
+    model: EVQKAN,
+    X: Data,
+    device: str,
+    max_cost: Amount,
+    *,
+    copies: int | Literal["auto"] = RunOptions.copies,
+    prices: Mapping[str, Amount] | None = None,
+) -> BudgetPlan:
+    """Find the precision that a budget buys for `model.run`, offline.
+
+    Args:
+        model: A fitted model.
+        X: The rows to predict.
+        device: A paid device.
+        max_cost: The budget in US dollars. A run with this cap and that precision is let through.
+        copies, prices: As for `run`.
+    """
+
+    def price(precision: float) -> CostEstimate:
+        return estimate_cost(model, X, device, precision=precision, copies=copies, prices=prices)
+
+    return search_budget(price, max_cost)
+
+
+def search_budget(price: Callable[[float], CostEstimate], max_cost: Amount) -> BudgetPlan:
+    """Plan a budget for any work that has a `price` for each precision."""
+    budget, coarsest = parse_amount("max_cost", max_cost), price(_PRECISIONS[-1])
+
+    @cache
+    def priced(precision: float) -> CostEstimate | None:
+        try:
+            return price(precision)
+        except InputError:  # The work itself has passed, so the precision is too fine.
+            return None
+
+    def affordable(precision: float) -> bool:
+        estimate = priced(precision)
+        return bool(estimate and estimate.total <= budget and (estimate.bias or 0) < precision)
+
+    precision, estimate = None, coarsest
+    if coarsest.total <= budget:
+        last = len(_PRECISIONS) - 1
+        precision = _PRECISIONS[bisect_left(_PRECISIONS, True, hi=last, key=affordable)]
+        estimate = priced(precision) or coarsest
+    if not estimate.bias:
+        return BudgetPlan(precision, estimate)
+    floor = float(f"{2**0.5 * estimate.bias:.2g}")
+    return BudgetPlan(precision, estimate, floor, priced(floor))
+
+
 def _training_workload(
     model: EVQKAN, X: Data | int, y: Data | None, tuning: TuneOptions, setup: DeviceSetup
 ) -> Workload:
@@ -198,12 +271,20 @@ def _prediction_workload(model: EVQKAN, X: Data | int, setup: DeviceSetup) -> Wo
     if options.sample or len(X) <= MAX_FORECAST_ROWS:
         return model.plan_run(X, setup).workload
     rows = np.sort(np.random.default_rng(0).choice(len(X), SAMPLED_ROWS, replace=False))
-    schedule = model.plan_run(X.take(rows, axis=0), setup).schedule
+    sampled = model.plan_run(X.take(rows, axis=0), setup)
     note = (
         f"The shots for this precision are forecast from {SAMPLED_ROWS:,} rows drawn at random. "
         f"For an exact price, take the table in parts of at most {MAX_FORECAST_ROWS:,} rows."
     )
-    return workload_of(replace(schedule, shots=np.resize(schedule.shots, len(X))), setup, [note])
+
+    def whole(schedule: Schedule) -> Schedule:
+        return replace(schedule, shots=np.resize(schedule.shots, len(X)))
+
+    notes = [note, *sampled.workload.notes]
+    found = workload_of(
+        whole(sampled.schedule), setup, (), lambda o: whole(sampled.schedule_for(o))
+    )
+    return replace(found, notes=tuple(notes), bias=sampled.workload.bias)
 
 
 def _protocol_workload(given: dict[str, Any], setup: DeviceSetup) -> Workload:

@@ -35,11 +35,11 @@ def decode(
     # Column 0 is the identity, whose mean is the acceptance.
     support = np.array([[letter != "I" for letter in p] for p in ("I" * len(layout.work), *paulis)])
     measured = np.array([qubit is not None for qubit in layout.work])
-    signs = _stratum_signs(support[:, ~measured])
+    signs = stratum_signs(support[:, ~measured])
     strata, width = signs.shape
     if len(counts) % strata:
         raise InputError(f"Each row takes {strata} circuits, but there are {len(counts)} in all.")
-    scores = _score_outcomes(counts, layout, support[:, measured], readout)
+    scores = score_outcomes(counts, layout, support[:, measured], readout)
     variants = scores.shape[1]
 
     shots = counts.shots.reshape(-1, strata)
@@ -72,14 +72,14 @@ def decode(
     )
 
 
-def _stratum_signs(support: Array) -> Array:
+def stratum_signs(support: Array) -> Array:
     """Return [stratum, string]: the factor that comes from the classically chosen qubits."""
     chosen = support.shape[1]
     bits = np.arange(2**chosen)[:, None] >> np.arange(chosen) & 1
     return 1.0 - 2 * (bits @ support.T % 2)
 
 
-def _score_outcomes(
+def score_outcomes(
     counts: Counts, layout: Layout, support: Array, readout: Readout | None
 ) -> Array:
     """Return `P·Π` as [outcome, variant, string]: raw first, then the readout's variants."""

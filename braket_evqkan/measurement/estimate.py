@@ -51,6 +51,9 @@ class Estimate:
             shifts=weights.T @ self.shifts,
         )
 
+    def take(self, rows: slice | Array) -> "Estimate":
+        return Estimate(*(getattr(self, field.name)[rows] for field in fields(self)))
+
     def __add__(self, other: "Estimate") -> "Estimate":
         """Add quantities that were measured with separate shots."""
         sums = {
@@ -73,7 +76,7 @@ class Estimate:
         return Estimate(**full)
 
 
-def side_by_side(estimates: Sequence[Estimate]) -> Estimate:
+def join_quantities(estimates: Sequence[Estimate]) -> Estimate:
     """Join quantities that were measured with separate shots. A row lost in one is lost in all."""
     if len(estimates) == 1:
         return estimates[0]
@@ -81,3 +84,9 @@ def side_by_side(estimates: Sequence[Estimate]) -> Estimate:
     places = np.split(np.eye(edges[-1]), edges[:-1])
     first, *others = map(Estimate.map, estimates, places)
     return sum(others, first)
+
+
+def join_rows(estimates: Sequence[Estimate]) -> Estimate:
+    """The rows of one estimate after those of another."""
+    names = (field.name for field in fields(Estimate))
+    return Estimate(*(np.concatenate([getattr(one, name) for one in estimates]) for name in names))

@@ -18,9 +18,10 @@ from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import Request, Sampler
 from braket_evqkan.devices.simulator import draw_shots
 from braket_evqkan.errors import InputError
+from braket_evqkan.measurement.controls import RemainingBias
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.decoder import decode
-from braket_evqkan.measurement.estimate import Estimate, side_by_side
+from braket_evqkan.measurement.estimate import Estimate, join_quantities
 from braket_evqkan.measurement.mitigation import Recalibration, extrapolate
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.measurement.settings import weights_of
@@ -70,7 +71,7 @@ class Reading:
 
 
 class Measurer(ABC):
-    """Turns readings into mitigated estimates. Set `log` to a list to keep the readings."""
+    """Turns probes into mitigated estimates. Set `log` to a list to keep what was read."""
 
     def __init__(self, scales: tuple[int, ...] = (1,)) -> None:
         self.scales = scales
@@ -80,11 +81,18 @@ class Measurer(ABC):
         self.log: list[tuple[Probe, list[Reading]]] | None = None
 
     @abstractmethod
+    def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
+        """Measure the probes as one round; each estimate's quantities are its setting's strings."""
+
+
+class LoneMeasurer(Measurer):
+    """Runs each circuit by itself, and corrects all of them by one calibration of the readout."""
+
+    @abstractmethod
     def read(self, probes: Sequence[Probe]) -> list[list[Reading]]:
         """Return each probe's reading at each noise scale."""
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
-        """Measure the probes as one round; each estimate's quantities are its setting's strings."""
         found = list(zip(probes, self.read(probes), strict=True)) if probes else []
         if self.log is not None:
             self.log.extend(found)
@@ -99,7 +107,7 @@ class Measurer(ABC):
         ]
 
 
-class ExactMeasurer(Measurer):
+class ExactMeasurer(LoneMeasurer):
     """Draws the counts that noiseless circuits would give from the exact engine's states.
 
     Without a generator, counts are their expectations. `profile` sets the least shots.
@@ -143,7 +151,7 @@ def _stand_for_circuits(shape: Shape) -> tuple[Layout, tuple[int, ...], Array, A
     return layout, tuple(range(n_work + 1)), outcomes, None if diagonal else rotation
 
 
-class CircuitMeasurer(Measurer):
+class CircuitMeasurer(LoneMeasurer):
     """Sends each round as one call of `sampler`, with `calibration` ahead of the first.
 
     Work that goes on from a checkpoint passes the calibration's counts as `measured`.
@@ -329,7 +337,7 @@ def measure_groups(
     ]
     n_rounds = max(map(len, schedule.networks))
     measure_rounds([sequence for group in sequences for sequence in group], n_rounds, measurer)
-    return [side_by_side([sequence.outputs() for sequence in group]) for group in sequences]
+    return [join_quantities([sequence.outputs() for sequence in group]) for group in sequences]
 
 
 def chunks(
@@ -349,31 +357,44 @@ MIN_REFERENCE_SPREAD = 0.05
 
 @dataclass(eq=False)
 class Execution:
-    """The rows `x` of a run, and what was learned about the device on the way."""
+    """The rows `x` of a run, and what was learned about the device on the way.
+
+    `reference` and `controls` are made-up rows. The first recalibrate the output, and the second
+    show how far the bias that then remains is from `expected_bias`.
+    """
 
     networks: Sequence[TrainedNetwork]
     schedule: Schedule
     x: Array
     reference: Array
     measurer: Measurer
+    controls: Array = field(default_factory=lambda: np.empty(0))
+    expected_bias: RemainingBias | None = None
     remarks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def estimates(self, parts: Iterable[slice]) -> Iterator[tuple[slice, Estimate]]:
-        """Measure the outputs of each part of the rows. Reference rows travel with the first."""
-        recalibration = None
+        """Measure the outputs of each part of the rows. Made-up rows travel with the first."""
+        schedule, recalibration, bias = self.schedule, None, self.expected_bias
+        made_up = [
+            RowGroup(self.reference, schedule.reference_shots, "mitigation"),
+            RowGroup(self.controls, schedule.control_shots, "control"),
+        ]
         with progress("Measuring", len(self.x)) as advance:
             for rows in parts:
-                groups = [RowGroup(self.x[rows], self.schedule.shots[rows], first=rows.start)]
-                if rows.start == 0 and len(self.reference):
-                    shots = self.schedule.reference_shots
-                    groups.append(RowGroup(self.reference, shots, "mitigation"))
-                found, *reference = measure_groups(
-                    self.networks, self.schedule, groups, self.measurer
-                )
-                if reference:
-                    recalibration = self._recalibrate(reference[0])
-                yield rows, recalibration.apply(found) if recalibration else found
+                groups = [RowGroup(self.x[rows], schedule.shots[rows], first=rows.start)]
+                groups += [group for group in made_up if rows.start == 0 and len(group.x)]
+                measured = measure_groups(self.networks, schedule, groups, self.measurer)
+                of = {group.purpose: one for group, one in zip(groups, measured, strict=True)}
+                if "mitigation" in of:
+                    recalibration = self._recalibrate(of["mitigation"])
+                if recalibration:
+                    of = {purpose: recalibration.apply(one) for purpose, one in of.items()}
+                if bias and "control" in of:
+                    exact = evaluate_all(self.networks, self.controls)[0]
+                    bias = bias.updated(of["control"], exact)
+                found = bias.widen(of["prediction"]) if bias else of["prediction"]
+                yield rows, found
                 advance(len(found.values))
         if (readout := self.measurer.readout) and readout.unreadable.any():
             qubits = np.array(readout.qubits)[readout.unreadable].tolist()
@@ -407,13 +428,10 @@ def choose_reference(networks: Sequence[TrainedNetwork], count: int) -> Array:
 
     They are the same for every table, so a row's own answer never takes part in correcting it.
     """
-    n_features = networks[0].network.n_features
     if not count:
-        return np.empty((0, n_features))
-    candidates = np.random.default_rng(0).random((REFERENCE_CANDIDATES, n_features))
-    outputs, acceptance = evaluate_all(networks, candidates)
-    good = acceptance >= np.quantile(acceptance, 0.25)
-    candidates, widest = candidates[good], outputs[good, np.ptp(outputs[good], axis=0).argmax()]
+        return np.empty((0, networks[0].network.n_features))
+    candidates, outputs = _made_up_rows(networks, seed=0)
+    widest = outputs[:, np.ptp(outputs, axis=0).argmax()]
     if np.ptp(widest) < MIN_REFERENCE_SPREAD:
         raise InputError(
             "This model's output hardly varies, so reference rows cannot recalibrate it. "
@@ -421,3 +439,23 @@ def choose_reference(networks: Sequence[TrainedNetwork], count: int) -> Array:
         )
     wanted = np.linspace(widest.min(), widest.max(), count)
     return candidates[np.abs(widest - wanted[:, None]).argmin(axis=1)]
+
+
+def choose_controls(networks: Sequence[TrainedNetwork], count: int) -> Array:
+    """Make up rows at random, apart from the reference rows and the same for every table."""
+    if not count:
+        return np.empty((0, networks[0].network.n_features))
+    return _made_up_rows(networks, seed=1)[0][:count]
+
+
+def _made_up_rows(networks: Sequence[TrainedNetwork], seed: int) -> tuple[Array, Array]:
+    """Random rows, less the quarter with the lowest acceptance, and their exact outputs."""
+    size = REFERENCE_CANDIDATES, networks[0].network.n_features
+    candidates = np.random.default_rng(seed).random(size)
+    if (network := networks[0].network).takes_angles:
+        # Angles that are alike along a row of the grid keep acceptance high.
+        alike = candidates[:, :: network.n_indices].repeat(network.n_indices, axis=1)
+        candidates = np.pi * alike + 0.5 * candidates
+    outputs, acceptance = evaluate_all(networks, candidates)
+    good = acceptance >= np.quantile(acceptance, 0.25)
+    return candidates[good], outputs[good]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
-from itertools import zip_longest
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,15 +19,15 @@ from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import Request
 from braket_evqkan.devices.simulator import require_simulable
-from braket_evqkan.errors import InputError, require_count
+from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.model.file import fingerprint
 from braket_evqkan.model.model import Model, Table
 from braket_evqkan.network import Network
-from braket_evqkan.runs.measure import choose_reference, evaluate_all
+from braket_evqkan.runs.measure import choose_controls, choose_reference, evaluate_all
 from braket_evqkan.runs.options import DEFAULT_SHOTS, MAX_SHOTS, RunOptions
-from braket_evqkan.runs.precision import ENOUGH_KEPT, forecast_shots, shots_needed
+from braket_evqkan.runs.precision import ENOUGH_KEPT, MAX_BIAS_SHARE, forecast_shots, shots_needed
 from braket_evqkan.runs.result import Rows, excess
 from braket_evqkan.runs.schedule import (
     DeviceSetup,
@@ -37,6 +36,8 @@ from braket_evqkan.runs.schedule import (
     shots_per_circuit,
     tally_shots,
 )
+from braket_evqkan.runs.side_by_side import site_workload
+from braket_evqkan.runs.survey import Outlooks, listed_outlook, worst_bias
 
 MAX_ROWS = 10**9
 # A recorded run holds all its counts in memory, and a paid one all the circuits of a round.
@@ -46,6 +47,10 @@ MIN_EXPECTED_KEPT = 3
 # What a default fit aims for, and so what is assumed of a model that is not there yet.
 ASSUMED_ACCEPTANCE = 0.6
 LOW_FIDELITY = 0.5
+
+
+class OutOfReachError(InputError):
+    """The bias of a device is too large for the precision, however many shots are taken."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,24 +132,78 @@ class PredictionPlan(Plan):
         rows = Rows.select(table, prepared, pilot_rows(len(prepared.values), setup.options))
         return cls(setup, model, rows, tuple(prepared.encoded.notes))
 
-    @cached_property
+    @property
     def schedule(self) -> Schedule:
-        """Every row's shots and every round's settings."""
-        options, x = self.options, self.rows.x
-        if (precision := options.precision) is None:
-            return schedule_alike(self.model.networks, len(x), self.setup)
-        trained, allowed = self.model.trained_networks, partial(excess, self.model.head, precision)
+        """Every round's settings, and every row's shots if the chip keeps to its calibration."""
+        return self._listed[0]
+
+    @property
+    def bias_shares(self) -> Array:
+        """[row]: the share of the variance that `precision` allows which goes to the bias."""
+        return self._listed[1]
+
+    def schedule_for(self, outlooks: Outlooks, *, strict: bool = False) -> Schedule:
+        """The schedule on other sites. With `strict`, refuse a precision that they cannot give."""
+        if self.options.precision is None:
+            return self.schedule
+        shots, shares = self._forecast(self.schedule, outlooks)
+        if strict and self._typical(shares) > 1:
+            raise OutOfReachError(f"{self._out_of_reach(shares)} Only the survey was paid for.")
+        return replace(self.schedule, shots=shots)
+
+    @cached_property
+    def _listed(self) -> tuple[Schedule, Array]:
+        networks, options, n_rows = self.model.networks, self.options, len(self.rows.x)
+        if options.precision is None:
+            return schedule_alike(networks, n_rows, self.setup), np.zeros(1)
         # The synthesis depends on the shots, and the shots a little on the synthesis.
-        schedule = schedule_alike(self.model.networks, len(x), self.setup, MAX_SHOTS)
+        schedule = schedule_alike(networks, n_rows, self.setup, MAX_SHOTS)
         for _ in range(2):
             assumed = schedule.networks
-            with np.errstate(over="ignore", invalid="ignore"):
-                needed = forecast_shots(trained, x, schedule, self.setup, allowed)
-            shots = _require_reachable(needed, options, self.rows.name)
-            schedule = make_schedule(self.model.networks, shots, options, self.profile)
+            shots, shares = self._forecast(schedule, partial(listed_outlook, self.setup))
+            schedule = make_schedule(networks, shots, options, self.profile)
             if schedule.networks == assumed:
                 break
-        return Schedule(assumed, shots, schedule.reference_rows)
+        return replace(schedule, networks=assumed), shares
+
+    def _forecast(self, schedule: Schedule, outlooks: Outlooks) -> tuple[Array, Array]:
+        allowed = partial(excess, self.model.head, self.options.precision or 0.0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            needed, shares = forecast_shots(
+                self.model.trained_networks, self.rows.x, schedule, self.setup, outlooks, allowed
+            )
+        return _require_reachable(needed, self.options, self.rows.name), shares
+
+    def _typical(self, shares: Array) -> float:
+        """No bias moves a classifier's sure rows, so its doubtful ones decide."""
+        return float(np.quantile(shares, 0.5 if self.model.task == "regression" else 0.9))
+
+    def _out_of_reach(self, shares: Array) -> str:
+        precision = self.options.precision or 0.0
+        bias = precision * self._typical(shares) ** 0.5
+        return (
+            f"A precision of {precision:g} is out of reach on {self.profile.name}: its noise "
+            f"leaves a bias of about {bias:.2g}, which no number of shots removes. Ask "
+            f"for {option('precision', float(f'{1.5 * bias:.2g}'))} or more, or use fewer layers."
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user should know before the first circuit."""
+        warnings = noise_warnings(self.schedule, self.setup)
+        if self._typical(self.bias_shares) > MAX_BIAS_SHARE:
+            warnings.append(self._out_of_reach(self.bias_shares))
+        elif (beyond := np.flatnonzero(self.bias_shares > 1)).size:
+            warnings.append(
+                f"The bias of {self.profile.name} will keep {self.rows.name(beyond)} from a "
+                f"precision of {self.options.precision:g}. Their error bars will say so."
+            )
+        return warnings
+
+    @cached_property
+    def controls(self) -> Array:
+        """The made-up rows that show the bias which mitigation leaves."""
+        return choose_controls(self.model.trained_networks, self.schedule.control_rows)
 
     @cached_property
     def reference(self) -> Array:
@@ -154,7 +213,12 @@ class PredictionPlan(Plan):
 
     @cached_property
     def workload(self) -> Workload:
-        return workload_of(self.schedule, self.setup, pilot_notes(self.rows.total, self.options))
+        share, precision = self._typical(self.bias_shares), self.options.precision
+        if self.profile.paid and share > MAX_BIAS_SHARE:
+            raise OutOfReachError(self._out_of_reach(self.bias_shares))
+        notes = [*pilot_notes(self.rows.total, self.options), *self.warnings]
+        found = workload_of(self.schedule, self.setup, notes, self.schedule_for)
+        return replace(found, bias=precision * share**0.5 if precision and share else None)
 
     def calibration(self) -> list[Request]:
         return self.setup.calibration(self.schedule.shapes, self.schedule.shots)
@@ -245,18 +309,34 @@ def sized_workload(
 ) -> Workload:
     """What predicting `n_rows` unknown rows takes. Only `precision` depends on `acceptance`."""
     options = setup.options
-    notes, shots = pilot_notes(n_rows, options), None
+    notes, needed = pilot_notes(n_rows, options), None
     if options.precision:
         if not 0 < acceptance <= 1:
             raise InputError(f"acceptance must be above 0 and at most 1, not {acceptance!r}.")
         gain = sum(weight**2 for weight in extrapolation_weights(setup.scales))
         needed = max(gain / options.precision / options.precision, ENOUGH_KEPT) / acceptance
-        shots = _require_reachable(np.array([needed]), options, lambda rows: "a row")[0]
         notes.append(
             f"With no model, precision is that of an output near 0 on the scale of -1 to 1, at "
-            f"acceptance {acceptance:g}, before device noise and the noise of earlier layers."
+            f"acceptance {acceptance:g}, before the device's bias and the noise of earlier layers."
         )
-    return workload_of(schedule_alike(networks, n_rows, setup, shots), setup, notes)
+
+    def schedule_at(markup: float) -> Schedule:
+        if needed is None:
+            return schedule_alike(networks, n_rows, setup)
+        shots = _require_reachable(np.array([needed * markup]), options, lambda rows: "a row")
+        return schedule_alike(networks, n_rows, setup, shots[0])
+
+    plain = schedule_at(1)
+
+    def schedule_for(outlooks: Outlooks) -> Schedule:
+        markup = max(outlooks(shape).moments[1] for shape in plain.shapes)
+        return replace(plain, shots=schedule_at(markup if options.readout_correction else 1).shots)
+
+    listed = schedule_for(partial(listed_outlook, setup))
+    found = workload_of(listed, setup, [*notes, *noise_warnings(listed, setup)], schedule_for)
+    if not (needed and (bias := worst_bias(listed.shapes, partial(listed_outlook, setup), setup))):
+        return found
+    return replace(found, bias=float(bias.at(np.array(acceptance))))
 
 
 def schedule_alike(
@@ -299,30 +379,27 @@ def pilot_notes(total: int, options: RunOptions) -> list[str]:
     return [f"This is a pilot on {options.sample:,} of the {total:,} rows, drawn at random."]
 
 
-def workload_of(schedule: Schedule, setup: DeviceSetup, notes: Sequence[str] = ()) -> Workload:
-    """List what each round will request, checking every kind of circuit against the device."""
-    options, profile = setup.options, setup.profile
-    groups = [(schedule.shots, "prediction")]
-    if schedule.reference_rows:
-        groups.append((schedule.reference_shots, "mitigation"))
-    rounds = [
-        [
-            demand
-            for shots, purpose in groups
-            for settings in layer
-            for setting in settings
-            for demand in setup.demands(setting.shape, shots, purpose)
-        ]
-        for layer in zip_longest(*schedule.networks, fillvalue=())
-    ]
-    rounds[0][:0] = setup.calibration_demands(setup.calibration(schedule.shapes, schedule.shots))
-    notes = [*notes, *schedule_notes(schedule, options, profile), *noise_warnings(schedule, setup)]
-    if len(rounds) > 1 and profile.paid:
+def workload_of(
+    schedule: Schedule,
+    setup: DeviceSetup,
+    notes: Sequence[str],
+    schedule_for: Callable[[Outlooks], Schedule],
+) -> Workload:
+    """What predicting by `schedule` takes. `schedule_for` adapts its shots to other sites."""
+    notes = [*notes, *schedule_notes(schedule, setup.options, setup.profile)]
+    if setup.uses_sites:
+        return site_workload(setup, lambda outlooks: schedule_for(outlooks).planned_rounds(), notes)
+    planned = schedule.planned_rounds()
+    if len(planned) > 1 and setup.profile.paid:
         notes.append(
-            f"The {len(rounds)} rounds cost less than planned only if a row has no surviving "
+            f"The {len(planned)} rounds cost less than planned only if a row has no surviving "
             "shot in one of them: it is then left out of the later ones."
         )
-    return Workload(profile, tuple(Round(tuple(r)) for r in rounds), len(rounds) > 1, tuple(notes))
+    rounds = [[d for each in round_.rows for d in setup.demands(*each)] for round_ in planned]
+    rounds[0][:0] = setup.calibration_demands(setup.calibration(schedule.shapes, schedule.shots))
+    return Workload(
+        setup.profile, tuple(Round(tuple(r)) for r in rounds), len(rounds) > 1, tuple(notes)
+    )
 
 
 def schedule_notes(schedule: Schedule, options: RunOptions, profile: Profile) -> list[str]:
@@ -351,8 +428,7 @@ def noise_warnings(schedule: Schedule, setup: DeviceSetup) -> list[str]:
         return []
     return [
         f"Only about {100 * fidelity:.2g}% of the shots of the deepest circuit will be free of "
-        "errors, and error bars do not cover the bias from the others. One layer with the split "
-        "synthesis suffers least."
+        "errors, so expect wide error bars. One layer with the split synthesis suffers least."
     ]
 
 

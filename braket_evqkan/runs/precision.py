@@ -7,7 +7,6 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.shape import Shape
-from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.network import TrainedNetwork
@@ -20,17 +19,15 @@ from braket_evqkan.runs.measure import (
     measure_groups,
 )
 from braket_evqkan.runs.options import MAX_SHOTS
-from braket_evqkan.runs.schedule import (
-    DeviceSetup,
-    Schedule,
-)
+from braket_evqkan.runs.schedule import DeviceSetup, Schedule
+from braket_evqkan.runs.survey import Outlooks, worst_bias
 
 # With this many survivors no row is lost, and its error bar can be trusted.
 ENOUGH_KEPT = 30
 # Shots are rounded up to powers of this, so that a plan has few different numbers of them.
 LADDER = 1.03
-# Below this fidelity more shots buy a precise value of the noise, so none are added for it.
-MIN_FIDELITY = 0.5
+# The share of the allowed variance that more shots can make up for: four times as many do.
+MAX_BIAS_SHARE = 0.75
 # Below this many survivors, a deep network is also tried with its features kicked aside, and
 # gets more shots until no kick takes the variance past `KICKED_EXCESS` times that allowed.
 TANGENT_KEPT = 5000
@@ -43,15 +40,14 @@ Excess = Callable[[Estimate], Array]
 class Forecast(ExactMeasurer):
     """Expected counts, with the error bars that a device would give them.
 
-    The device's noise is taken as white: a shot that suffers any error reads at random. With a
-    `kick`, every value errs by `KICK_SIZE` standard errors, up or down in a pattern of that number.
+    With a `kick`, every value errs by `KICK_SIZE` standard errors, up or down in a pattern of that
+    number.
     """
 
-    def __init__(self, setup: DeviceSetup, kick: int | None = None) -> None:
-        profile, self._kick = setup.profile, kick
-        super().__init__(replace(profile, min_shots=1), None, setup.scales)
-        # The built-in figures, not that day's, so that the run takes the shots that were priced.
-        self._setup = replace(setup, profile=find_profile(profile.arn)) if profile.arn else setup
+    def __init__(self, setup: DeviceSetup, outlooks: Outlooks, kick: int | None = None) -> None:
+        super().__init__(replace(setup.profile, min_shots=1), None, setup.scales)
+        self._corrects = setup.profile.noisy and setup.options.readout_correction
+        self._outlooks, self._kick = outlooks, kick
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
         found = super().measure(probes)
@@ -59,11 +55,14 @@ class Forecast(ExactMeasurer):
 
     def _spoil(self, estimate: Estimate, shape: Shape) -> Estimate:
         width = estimate.values.shape[1]
-        if (fidelity := max(self._setup.fidelity(shape), MIN_FIDELITY)) < 1:
-            gain = sum(weight**2 for weight in extrapolation_weights(self.scales))
-            added = gain * (1 - fidelity**2) / (estimate.shots * estimate.acceptance)
-            covariance = estimate.covariance + added[:, None, None] * np.eye(width)
-            estimate = replace(estimate, covariance=covariance / fidelity**2)
+        if self._corrects:
+            # Correction widens the scatter of a shot's weight, and that of its value more.
+            weight, value = self._outlooks(shape).moments
+            added = (weight - 1) * (1 - estimate.values**2) + value - weight
+            gain = np.square(extrapolation_weights(self.scales)) @ np.sqrt(self.scales)
+            added *= gain / (estimate.shots * estimate.acceptance)[:, None]
+            covariance = estimate.covariance + added[:, :, None] * np.eye(width)
+            estimate = replace(estimate, covariance=covariance)
         if self._kick is None:
             return estimate
         # Walsh functions and their negatives, which spread evenly over the directions.
@@ -76,22 +75,32 @@ def forecast_shots(
     x: Array,
     schedule: Schedule,
     setup: DeviceSetup,
+    outlooks: Outlooks,
     excess: Excess,
-) -> Array:
-    """Return each row's shots; infinity where no number of shots would do."""
+) -> tuple[Array, Array]:
+    """Return each row's shots, and the share of its allowed variance that the device's bias takes.
+
+    The shots are infinite where no number of them would do even without that bias.
+    """
+    bias = worst_bias(schedule.shapes, outlooks, setup)
 
     def forecast(x: Array, shots: Array, kick: int | None = None) -> Estimate:
         group = RowGroup(x, np.ceil(np.minimum(shots, MAX_SHOTS)).astype(int))
-        return measure_groups(networks, schedule, [group], Forecast(setup, kick))[0]
+        return measure_groups(networks, schedule, [group], Forecast(setup, outlooks, kick))[0]
 
-    def solve(x: Array) -> Array:
+    def solve(x: Array) -> tuple[Array, Array]:
         # The excess is a / shots + b / shots², where b is the allowance for few survivors.
         plenty = forecast(x, np.full(len(x), MAX_SHOTS))
         a = np.nan_to_num(excess(plenty) * MAX_SHOTS, nan=np.inf, posinf=np.inf)
+        share = np.zeros(len(x))
+        if bias:
+            alone = replace(plenty, covariance=np.zeros_like(plenty.covariance))
+            share = np.nan_to_num(excess(bias.widen(alone)))
         least = ENOUGH_KEPT / np.maximum(plenty.acceptance, 1e-30)
         trial = np.clip(np.maximum(a, least), None, MAX_SHOTS)
         b = np.nan_to_num((excess(forecast(x, trial)) * trial - a) * trial).clip(0, None)
-        shots = np.maximum((a + np.sqrt(a**2 + 4 * b)) / 2, least)
+        left = 1 - np.minimum(share, MAX_BIAS_SHARE)
+        shots = np.maximum((a + np.sqrt(a**2 + 4 * b * left)) / (2 * left), least)
 
         # Few shots can throw a layer's features to where the next layer is much steeper.
         doubtful = np.full(len(x), len(schedule.networks[0]) > 1)
@@ -101,10 +110,10 @@ def forecast_shots(
             worst = np.max([excess(replace(k, values=plenty.values[rows])) for k in kicked], axis=0)
             doubtful[rows] = worst > KICKED_EXCESS
             shots[doubtful] *= 1.5
-        return shots
+        return shots, share
 
-    shots = np.concatenate([solve(x[rows]) for rows in chunks(networks, len(x))])
-    return np.ceil(LADDER ** np.ceil(np.log(shots) / np.log(LADDER)))
+    shots, share = np.hstack([solve(x[rows]) for rows in chunks(networks, len(x))])
+    return np.ceil(LADDER ** np.ceil(np.log(shots) / np.log(LADDER))), share
 
 
 def shots_needed(networks: Sequence[TrainedNetwork], x: Array, tried: int = 0) -> str:

@@ -2,20 +2,26 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy.special import bdtr, chdtrc
 
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.files import PathLike, check_output
+from braket_evqkan.model.intervals import NO_INTERVALS
 from braket_evqkan.model.model import Model
-from braket_evqkan.runs.device import open_device
+from braket_evqkan.runs.device import OpenDevice, open_device
 from braket_evqkan.runs.measure import Execution, chunks
-from braket_evqkan.runs.plan import PredictionPlan, noise_warnings, pilot_notes, schedule_notes
+from braket_evqkan.runs.plan import PredictionPlan, pilot_notes, schedule_notes
 from braket_evqkan.runs.precision import shots_needed
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import RunResult, collect
+from braket_evqkan.runs.side_by_side import SiteMeasurer
+from braket_evqkan.runs.survey import describe_survey, listed_outlook, worst_bias
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +29,10 @@ logger = logging.getLogger(__name__)
 PRECISION_SLACK = 1.5
 # Few enough for the progress bar to move while circuits are simulated.
 SIMULATED_CHUNK_ROWS = 128
+# A run that would just pass its estimate takes these shares of its shots, rather than stop.
+THRIFT = (1.0, 0.95, 0.9, 0.85)
+# Results disagree with the model if chance explains them this rarely, and they are well off.
+DISAGREEMENT_CHANCE, POOR_COVERAGE, POOR_MISFIT = 1e-3, 0.88, 2.0
 
 
 class Notes(list[str]):
@@ -54,16 +64,19 @@ def predict(plan: PredictionPlan, payment: Payment, record: PathLike | None = No
         return result
 
     with open_device(plan, payment) as device:
-        plan, measurer, paid = device.plan, device.measurer(), device.paid
+        plan, paid = device.plan, device.paid
         records = [path for path in (paid and paid.record_path, record) if path]
-        measurer.log = [] if records else None
         _announce(plan, notes)
-        execution = Execution(
-            model.trained_networks, plan.schedule, rows.x, plan.reference, measurer
-        )
+        execution = _prepare(device, notes)
+        measurer = execution.measurer
+        measurer.log = [] if records else None
         result = collect(model, rows, plan.profile.name, execution.estimates(_parts(plan)))
+        if isinstance(measurer, SiteMeasurer):
+            result.sites = tuple(measurer.sites)
         notes.say(execution.remarks + _remarks_about(model, result, noisy=plan.profile.noisy))
         notes.say(execution.warnings + _warnings_about(plan, result), logging.WARNING)
+        if plan.profile.noisy:
+            _compare(result, notes)
         result.notes, result.receipt = list(notes), paid.receipt() if paid else None
         if records:
             stored = RunRecord.of(plan, execution, result)
@@ -73,12 +86,48 @@ def predict(plan: PredictionPlan, payment: Payment, record: PathLike | None = No
         return result
 
 
+def _prepare(device: OpenDevice[PredictionPlan], notes: Notes) -> Execution:
+    """Survey the chip, if its qubits are ours to choose, and fit the shots to what it shows."""
+    plan = device.plan
+    setup, schedule = plan.setup, plan.schedule
+    execute = partial(
+        Execution,
+        plan.model.trained_networks,
+        x=plan.rows.x,
+        reference=plan.reference,
+        controls=plan.controls,
+    )
+    if not setup.uses_sites:
+        bias = worst_bias(schedule.shapes, partial(listed_outlook, setup), setup)
+        return execute(schedule, measurer=device.measurer(), expected_bias=bias)
+
+    measurer = SiteMeasurer(device.sampler, setup)
+    measurer.survey(schedule.planned_rounds())
+    notes.say([describe_survey(measurer.sites)])
+    notes.say(measurer.warnings, logging.WARNING)
+    schedule = plan.schedule_for(measurer.outlook, strict=plan.profile.paid)
+    for share in THRIFT if plan.options.precision else ():
+        thrifty = replace(schedule, shots=np.ceil(share * schedule.shots).astype(np.int64))
+        if device.within_estimate(measurer, thrifty.planned_rounds()):
+            if share < 1:
+                note = (
+                    f"To stay within its estimate, the run takes {share:.0%} of the shots that "
+                    f"today's sites need. That widens the error bars by {share**-0.5 - 1:.0%}."
+                )
+                notes.say([note], logging.WARNING)
+            schedule = thrifty
+            break
+    device.afford(measurer, schedule.planned_rounds())
+    bias = worst_bias(schedule.shapes, measurer.outlook, setup)
+    return execute(schedule, measurer=measurer, expected_bias=bias)
+
+
 def _parts(plan: PredictionPlan) -> Iterable[slice]:
     """The rows that are measured together: on a paid device all, so that they share tasks."""
     networks, n_rows = plan.model.trained_networks, len(plan.rows.x)
     if plan.profile.paid:
         return [slice(0, n_rows)]
-    if plan.profile.kind == "exact":
+    if plan.profile.kind == "exact" or plan.setup.uses_sites:
         return chunks(networks, n_rows)
     return chunks(networks, n_rows, SIMULATED_CHUNK_ROWS)
 
@@ -88,7 +137,7 @@ def _announce(plan: PredictionPlan, notes: Notes) -> None:
         notes.say(pilot_notes(plan.rows.total, plan.options))
         notes.say(schedule_notes(plan.schedule, plan.options, plan.profile))
         return
-    warnings = noise_warnings(plan.schedule, plan.setup)
+    warnings = plan.warnings
     notes.say(note for note in plan.workload.notes if note not in warnings)
     notes.say(warnings, logging.WARNING)
 
@@ -104,12 +153,41 @@ def _warnings_about(plan: PredictionPlan, result: RunResult) -> list[str]:
             "there; other rows are complete. "
             + shots_needed(networks, rows.x[lost], result.shots[lost].max())
         )
+    advice = "Run those again with more shots if it matters."
+    if plan.profile.noisy:
+        advice = "The device was noisier than expected there, so more shots may not help."
     if precision and (missed := np.flatnonzero(stderr > PRECISION_SLACK * precision)).size:
         notes.append(
             f"The standard error is up to {stderr[missed].max():.3g} in {rows.name(missed)}, where "
-            f"{precision:g} was forecast. Run those again with more shots if it matters."
+            f"{precision:g} was forecast. {advice}"
+        )
+    if failed := [site.qubits for site in result.sites if site.verdict == "failed later"]:
+        notes.append(
+            f"The controls of {len(failed)} of the sites failed after the survey, such as that on "
+            f"the qubits {list(failed[0])}. Their shots count only where there are no others."
         )
     return notes
+
+
+def _compare(result: RunResult, notes: Notes) -> None:
+    """Say how well a noisy run agrees with the exact model, and plainly when it does not."""
+    distance, coverage, misfit, count = result.agreement
+    if not count:
+        return
+    found = (
+        f"The results lie {distance:.2g} from the exact model's (root mean square), and "
+        f"{coverage:.0%} are within their 95% error bars."
+    )
+    too_few = bdtr(round(coverage * count), count, 0.95) < DISAGREEMENT_CHANCE
+    too_far = chdtrc(count, misfit * count) < DISAGREEMENT_CHANCE**2
+    if (too_few and coverage < POOR_COVERAGE) or (too_far and misfit > POOR_MISFIT):
+        warning = (
+            f"This run does NOT agree with the exact model. {found} The device erred in a way that "
+            "its controls did not show, and more shots will not help. Do not rely on these results."
+        )
+        notes.say([warning], logging.WARNING)
+    else:
+        notes.say([found])
 
 
 def _remarks_about(model: Model, result: RunResult, *, noisy: bool) -> list[str]:
@@ -120,12 +198,17 @@ def _remarks_about(model: Model, result: RunResult, *, noisy: bool) -> list[str]
             f"A feature lies outside the training range in {outside:,} of {len(result.rows):,} "
             "rows. They are flagged in outside_range."
         )
+    if model.task == "regression" and not model.residuals:
+        notes.append(NO_INTERVALS)
     if result.shots.any():
-        held_out = (
-            model.held_out.summary if model.held_out else "It was not measured on held-out rows."
-        )
-        notes.append(
-            "stderr is shot noise only. It leaves out "
-            f"{'the bias that device noise leaves, and ' * noisy}the model's own error. {held_out}"
-        )
+        covers = "covers shot noise, and the device's bias as its controls show it"
+        parts = [f"stderr {covers if noisy else 'is shot noise only'}."]
+        parts.append("It leaves out the model's own error.")
+        if model.residuals:
+            parts.append("lower and upper bound the true value with 95% chance.")
+        if model.held_out:
+            parts.append(model.held_out.summary)
+        elif not model.residuals:
+            parts.append("That was not measured on held-out rows.")
+        notes.append(" ".join(parts))
     return notes

@@ -9,33 +9,56 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
+from braket_evqkan.display import Displayed, View, where_run
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.estimate import Estimate
-from braket_evqkan.measurement.probabilities import allowed_stderr, log_odds, probability_stderr
+from braket_evqkan.measurement.probabilities import (
+    Z95,
+    allowed_stderr,
+    log_odds,
+    probability_stderr,
+)
 from braket_evqkan.model.heads import ClassificationHead, Head, RegressionHead
 from braket_evqkan.model.model import Model, Prepared, Table
 from braket_evqkan.runs.measure import evaluate_all
+from braket_evqkan.runs.survey import SurveyedSite
 from braket_evqkan.tables import name_rows
 
 
-@dataclass(eq=False, kw_only=True)
-class RunResult:
+class Agreement(NamedTuple):
+    """How a number of measured `values` compare with the exact ones; NaN if there are none.
+
+    `distance` is their root mean square difference, `coverage` the share within 1.96 `stderr`, and
+    `misfit` the mean square difference in units of `stderr`, which should be about 1.
+    """
+
+    distance: float
+    coverage: float
+    misfit: float
+    values: int
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class RunResult(Displayed):
     """Predictions from shots, one entry a row, shaped like those of `predict`.
 
-    `stderr` is the shot noise about `exact`, mitigation included. It covers neither the model's own
-    error, which `notes` give, nor the bias that a noisy device leaves. A row with no surviving
-    shot is in `lost_rows` and holds NaN, or None for a label.
+    `stderr` is the error about `exact`: shot noise, the noise of mitigation and the bias that a
+    device's controls still show. It leaves out the model's own error, which `notes` give. A row
+    with no surviving shot is in `lost_rows` and holds NaN, or None for a label.
 
     Attributes:
         values: The predictions, in the user's units.
         raw: The same from the last round's shots with no mitigation.
         exact: What `predict` gives.
+        lower, upper: A 95% interval for the true value, with this run's `stderr` in it. NaN for a
+            classifier, a lost row, or a model that has no intervals.
         acceptance: `kept / shots`.
         kept, shots: The shots of the last round that survived postselection, and that were run,
             over all its settings. Both are 0 in a run without shots.
         outside_range: Whether a feature lay outside the training range.
         substituted: Whether a missing cell was filled or a category was unseen.
         rows: The positions of these rows in the table, of which a pilot runs only some.
+        sites: Every site of the chip that was surveyed, with its qubits and its verdict.
         receipt: A paid run's id, tasks and cost.
         record_path: Where the run's record was written, if one was.
     """
@@ -45,6 +68,8 @@ class RunResult:
     acceptance: Array
     raw: Array
     exact: Array
+    lower: Array
+    upper: Array
     kept: Array
     shots: Array
     outside_range: Array
@@ -54,6 +79,7 @@ class RunResult:
     device: str
     notes: list[str]
     pilot_labels: pd.Index | None = None
+    sites: tuple[SurveyedSite, ...] = ()
     receipt: Mapping[str, Any] | None = None
     record_path: Path | None = None
 
@@ -62,13 +88,27 @@ class RunResult:
         """The positions in the table of the rows with no surviving shot."""
         return self.rows[np.isnan(self.stderr).reshape(len(self.rows), -1).any(axis=1)]
 
+    @property
+    def agreement(self) -> Agreement:
+        """How well the values, or for a classifier a probability of each row, match `exact`."""
+        difference, stderr = self._differences()
+        known = stderr > 0
+        if not known.any():
+            return Agreement(np.nan, np.nan, np.nan, 0)
+        scores = difference[known] / stderr[known]
+        distance, coverage = np.mean(difference[known] ** 2) ** 0.5, np.mean(abs(scores) <= Z95)
+        return Agreement(float(distance), float(coverage), float(np.mean(scores**2)), len(scores))
+
     def to_frame(self) -> pd.DataFrame:
         """Return the columns that `evqkan predict` writes, indexed by position in the table."""
         columns = self._columns("prediction", self.values)
         if self.shots.any():
             columns |= self._columns("stderr", self.stderr) | {"acceptance": self.acceptance}
         flags = {"outside_range": self.outside_range, "substituted": self.substituted}
-        return self._frame(columns | self._details() | flags)
+        columns |= self._details() | flags
+        if not np.isnan(self.lower).all():
+            columns |= self._columns("lower", self.lower) | self._columns("upper", self.upper)
+        return self._frame(columns)
 
     def comparison(self) -> pd.DataFrame:
         """Return the exact, raw and mitigated values side by side."""
@@ -78,6 +118,15 @@ class RunResult:
             columns |= self._columns(name, figure)
         counted = {"acceptance": self.acceptance, "kept": self.kept, "shots": self.shots}
         return self._frame(columns | counted)
+
+    def _view(self) -> View:
+        how = "computed exactly"
+        if self.shots.any():
+            how = f"from shots {where_run(self.device, paid=bool(self.receipt))}"
+        return View(f"Predictions for {len(self.rows):,} rows, {how}.", self.to_frame(), self.notes)
+
+    def _differences(self) -> tuple[Array, Array]:
+        return self.values - self.exact, self.stderr
 
     def _details(self) -> dict[str, Array]:
         return {}
@@ -94,7 +143,7 @@ class RunResult:
         return pd.DataFrame(columns, index=self.rows)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True, repr=False)
 class ClassificationResult(RunResult):
     """`values`, `raw` and `exact` are labels, and `stderr` is that of the label's probability.
 
@@ -115,6 +164,11 @@ class ClassificationResult(RunResult):
         columns |= self._columns("raw_probability", self.raw_probabilities)
         columns |= self._columns("mitigated_probability", self.probabilities)
         return super().comparison().join(pd.DataFrame(columns, index=self.rows))
+
+    def _differences(self) -> tuple[Array, Array]:
+        likeliest = np.arange(len(self.rows)), self.exact_probabilities.argmax(axis=1)
+        difference = self.probabilities - self.exact_probabilities
+        return difference[likeliest], self.probability_stderr[likeliest]
 
     def _details(self) -> dict[str, Array]:
         columns = self._columns("probability", self.probabilities)
@@ -183,7 +237,13 @@ def collect(
             if name not in figures:
                 figures[name] = np.empty((len(rows.x), *figure.shape[1:]), figure.dtype)
             figures[name][part] = figure
+    bounds = np.full((*figures["stderr"].shape, 2), np.nan)
+    if model.residuals:
+        measured = (figures["values"], figures["stderr"]) if figures["shots"].any() else None
+        bounds = model.interval(rows.x, figures["exact"], measured=measured).reshape(bounds.shape)
     about: dict[str, Any] = {
+        "lower": bounds[..., 0],
+        "upper": bounds[..., 1],
         "outside_range": rows.outside_range,
         "substituted": rows.substituted,
         "rows": rows.positions,

@@ -6,7 +6,9 @@ Planning and running both take these decisions from here, so the plan is the run
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from itertools import zip_longest
+from math import ceil, sqrt
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from braket_evqkan.circuits.shape import Shape, split_applies
 from braket_evqkan.cost.batching import Demand
 from braket_evqkan.cost.payment import Payment, resolve_profile
 from braket_evqkan.devices.check import check_circuits
-from braket_evqkan.devices.compiler import Template, calibration_circuits, compile_shape
+from braket_evqkan.devices.compiler import Template, calibration_circuits, compile_shape, is_native
 from braket_evqkan.devices.placement import estimated_fidelity
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import Request
@@ -25,8 +27,7 @@ from braket_evqkan.measurement.settings import group_paulis, strings_of
 from braket_evqkan.network import Network, PauliSum
 from braket_evqkan.runs.options import RunOptions
 
-# "auto" gives up `split` where the device's minimum makes it take this many times the shots.
-MAX_SPLIT_MARKUP = 1.5
+MAX_CONTROL_ROWS = 40
 # Each of the two calibration circuits gets this share of the run's shots, within these multiples
 # of one row's shots: its error then stays below a row's own, at a small part of the price.
 CALIBRATION_SHARE = 0.05
@@ -46,6 +47,21 @@ class Setting:
 Rounds = tuple[tuple[Setting, ...], ...]
 
 
+class RowShots(NamedTuple):
+    """Rows that are to be measured with circuits of `shape`, and their `shots` [row]."""
+
+    shape: Shape
+    shots: Array
+    purpose: str
+
+
+class PlannedRound(NamedTuple):
+    """All that one round measures, for work that has `repeats` such rounds."""
+
+    rows: tuple[RowShots, ...]
+    repeats: int = 1
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """The rounds of each network, and the shots asked for each setting.
@@ -56,6 +72,7 @@ class Schedule:
     networks: tuple[Rounds, ...]
     shots: Array
     reference_rows: int = 0
+    control_rows: int = 0
 
     @property
     def shapes(self) -> list[Shape]:
@@ -65,6 +82,32 @@ class Schedule:
     def reference_shots(self) -> Array:
         """Every row inherits the reference rows' noise, so they get the most that any row gets."""
         return np.full(self.reference_rows, tally_shots(self.shots)[0][-1])
+
+    @property
+    def control_shots(self) -> Array:
+        """Control rows stand for the user's, so they get the shots of a typical one."""
+        levels, rows = tally_shots(self.shots)
+        mean = np.average(levels, weights=rows)
+        return np.full(self.control_rows, levels[np.abs(levels - mean).argmin()])
+
+    def planned_rounds(self) -> list[PlannedRound]:
+        groups = [
+            (self.shots, "prediction"),
+            (self.reference_shots, "mitigation"),
+            (self.control_shots, "control"),
+        ]
+        return [
+            PlannedRound(
+                tuple(
+                    RowShots(setting.shape, shots, purpose)
+                    for shots, purpose in groups
+                    for settings in layer
+                    for setting in settings
+                    if len(shots)
+                )
+            )
+            for layer in zip_longest(*self.networks, fillvalue=())
+        ]
 
 
 def make_schedule(
@@ -78,14 +121,16 @@ def make_schedule(
                 network,
                 depth,
                 shots,
-                options.synthesis,
-                profile,
+                DeviceSetup(profile, options),
             )
             for number, depth in enumerate(network.round_depths)
         )
         for network in networks
     )
-    return Schedule(scheduled, shots, options.reference_rows if profile.noisy else 0)
+    if not profile.noisy:
+        return Schedule(scheduled, shots)
+    controls = min(ceil(sqrt(len(shots)) / 2), len(shots) // 2, MAX_CONTROL_ROWS)
+    return Schedule(scheduled, shots, options.reference_rows, controls)
 
 
 @lru_cache(maxsize=256)
@@ -102,8 +147,7 @@ def choose_settings(
     network: Network,
     n_layers: int,
     shots: Array,
-    synthesis: str,
-    profile: Profile,
+    setup: "DeviceSetup",
 ) -> tuple[Setting, ...]:
     """Return the settings that measure `paulis` after the first `n_layers` layers.
 
@@ -112,8 +156,8 @@ def choose_settings(
     groups = group_paulis(paulis)
     if not groups:
         raise InputError("The observable is a constant, so there is nothing to measure.")
-    if synthesis == "auto":
-        synthesis = "split" if _split_pays(network, n_layers, shots, profile) else "compact"
+    if (synthesis := setup.options.synthesis) == "auto":
+        synthesis = "split" if _split_pays(network, n_layers, shots, setup) else "compact"
     settings = []
     for basis, members in groups.items():
         chosen = "compact" if synthesis == "split" and not split_applies(basis) else synthesis
@@ -122,15 +166,26 @@ def choose_settings(
     return tuple(settings)
 
 
-def _split_pays(network: Network, n_layers: int, shots: Array, profile: Profile) -> bool:
+def _split_pays(network: Network, n_layers: int, shots: Array, setup: "DeviceSetup") -> bool:
+    """Whether `split`, which suffers least from noise, takes no more shots than `compact`.
+
+    Only the device's least shots for a circuit can make it take more. Changing over where the two
+    take the same keeps the price from jumping. On many sites the two differ in their reserve for a
+    rough day too, so a number of shots never changes over there.
+    """
+    profile, strata = setup.profile, network.n_indices
     compact = Shape(network.n_qubits, n_layers, network.start, "Z" * network.n_qubits, "compact")
     if compact.width > profile.n_qubits:
         return True
     if profile.kind == "simulator":
         return False  # Each circuit is billed a minimum time, and there is no noise to save.
+    widths = np.array([replace(compact, synthesis="split").width, compact.width])
+    at_once = np.minimum(setup.most_sites, profile.n_qubits // widths)
+    if at_once[0] >= strata and not setup.options.precision:
+        return True
     levels, rows = tally_shots(shots)
-    split = network.n_indices * shots_per_circuit(levels, network.n_indices, profile)
-    return bool(split @ rows <= MAX_SPLIT_MARKUP * (shots_per_circuit(levels, 1, profile) @ rows))
+    taken = np.maximum(levels, [[strata * profile.min_shots], [profile.min_shots]]) @ rows / at_once
+    return bool(taken[0] <= taken[1])
 
 
 def shots_per_circuit(shots: Array, strata: int, profile: Profile) -> Array:
@@ -171,6 +226,21 @@ class DeviceSetup:
     @property
     def scales(self) -> tuple[int, ...]:
         return noise_scales(self.options, self.profile)
+
+    @property
+    def uses_sites(self) -> bool:
+        """Whether circuits run on qubits that we know, so that those can be surveyed."""
+        profile = self.profile
+        return bool(
+            profile.own_device or (profile.noisy and is_native(profile, self.options.native))
+        )
+
+    @property
+    def most_sites(self) -> int:
+        """How many circuits may run at once, if they fit."""
+        if self.profile.own_device or not self.uses_sites:
+            return 1
+        return self.profile.n_qubits if self.options.copies == "auto" else self.options.copies
 
     def template(self, shape: Shape, scale: int = 1) -> Template:
         return compile_shape(shape, self.profile, native=self.options.native, fold=scale)

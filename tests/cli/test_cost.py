@@ -27,7 +27,7 @@ def test_four_devices_stand_side_by_side(capsys):
     for label in ("for calibration", "for mitigation", "task fees", "shot fees", "instance fees"):
         assert label in printed.out
     total = estimate_cost(None, 25, "ionq", 4000, extrapolation=True, job=True).total
-    assert Decimal(lines[-1].split()[1].strip("$").replace(",", "")) - total < Decimal("0.01")
+    assert Decimal(lines[-1].split()[-4].strip("$").replace(",", "")) - total < Decimal("0.01")
     assert "list prices of 2026-05" in printed.err
 
 

@@ -28,7 +28,7 @@ def test_a_messy_file_gives_the_clean_tables_predictions(model):
     messy = NEW.iloc[:, ::-1].rename(columns=str.upper).assign(Remark="süß")
     saved(messy, "new.csv", sep=";", decimal=",", encoding="cp1252", lineterminator="\r\n")
     found = evqkan("predict", model, "new.csv").table
-    assert list(found.columns) == ["prediction", "outside_range", "substituted"]
+    assert list(found.columns) == ["prediction", "outside_range", "substituted", "lower", "upper"]
     np.testing.assert_allclose(found["prediction"], load(model).predict(NEW), rtol=1e-12)
     np.testing.assert_allclose(found["prediction"], NEW["height"], atol=2)
 

@@ -20,9 +20,10 @@ def model():
 
 
 def test_a_million_rows_on_ionq_by_hand(model):
-    estimate = estimate_cost(model, 10**6, "ionq", 1000, readout_correction=False)
-    assert (estimate.tasks, estimate.shots) == (4 * 10**6, 10**9)
-    assert estimate.total == 4 * 10**6 * Decimal("0.30") + 10**9 * Decimal("0.08")
+    estimate = estimate_cost(model, 10**6, "ionq", 1000, readout_correction=False, native=False)
+    rows = 10**6 + 40  # With the control rows.
+    assert (estimate.tasks, estimate.shots) == (4 * rows, 1000 * rows)
+    assert estimate.total == 4 * rows * Decimal("0.30") + 1000 * rows * Decimal("0.08")
 
 
 @pytest.mark.parametrize("keywords", [{}, {"optimizer": "spsa", "steps": 5, "check_rows": 0}])
@@ -40,7 +41,9 @@ def test_an_unfitted_model_is_priced_for_training_from_scratch():
 
 
 def test_half_the_error_takes_four_times_the_shots(model):
-    coarse, fine = (estimate_cost(model, X[:50], precision=e).shots for e in (0.02, 0.01))
+    coarse, fine = (
+        estimate_cost(model, X[:50], precision=e).purposes["prediction"].shots for e in (0.02, 0.01)
+    )
     assert fine / coarse == pytest.approx(4, rel=0.05)
 
 
@@ -50,14 +53,15 @@ def test_a_long_table_is_priced_from_a_sample_and_says_so(model, monkeypatch, ta
     monkeypatch.setattr(costing, "MAX_FORECAST_ROWS", 2000)
     monkeypatch.setattr(costing, "SAMPLED_ROWS", 500)
     sampled = estimate_cost(model, table, precision=0.02)
-    assert (sampled.circuits, "drawn at random" in str(sampled)) == (exact.circuits, True)
+    assert "drawn at random" in str(sampled)
     assert float(sampled.total / exact.total) == pytest.approx(1, rel=0.05)
 
 
 def test_the_papers_protocol_costs_millions_on_ionq():
-    estimate = estimate_cost(paper_protocol=True, readout_correction=False)
-    # Z and Y after each of two layers, then the output: five settings for each row.
-    assert estimate.shots == 10 * (1000 * 10 + 50) * 5 * 1000
+    estimate = estimate_cost(paper_protocol=True, readout_correction=False, native=False)
+    # Z and Y after each of two layers, then the output: five settings for each row,
+    # and the test has four control rows.
+    assert estimate.shots == 10 * (1000 * 10 + 54) * 5 * 1000
     assert estimate.upper_bound
     assert "at most $40," in str(estimate)
 

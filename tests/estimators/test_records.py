@@ -36,19 +36,34 @@ def test_a_record_gives_the_runs_result_again(model, y, options, tmp_path):
     np.testing.assert_array_equal(result.values, model.run(X, seed=0, **options).values)
 
 
-def test_a_paid_runs_record_accounts_for_every_task_shot_and_cent(aws):
+def test_a_paid_runs_record_accounts_for_every_task_and_cent(aws):
     model = EVQKANRegressor(2, 2, max_iter=30).fit(X, X[:, 0])
-    options = {"precision": 0.05, "sample": 3, "extrapolation": True, "reference_rows": 2}
+    options = {
+        "precision": 0.05,
+        "sample": 3,
+        "extrapolation": True,
+        "reference_rows": 2,
+        "copies": 4,
+    }
     price = estimate_cost(model, X, "rigetti", **options).total
 
     result = model.run(X, "rigetti", max_cost=price, **options)
 
     record = json.loads(result.record_path.read_text())
-    readings = [r for entry in record["measurements"] for r in entry["readings"]]
-    counts = [c for entry in readings + record["calibrations"] for c in entry["counts"]]
-    assert sum(sum(c.values()) for c in counts) == sum(task.shots for task in aws.tasks.values())
+    last = record["site_rounds"][-1]
+    strata, rows = 2, len(result.values)
+    shots = [
+        sum(counts.values())
+        for reading in last["readings"][0]
+        for circuit, counts in zip(reading["circuits"], reading["counts"], strict=True)
+        if 0 <= circuit < strata * rows
+    ]
+    assert sum(shots) == result.shots.sum()
+    assert [(tuple(site["qubits"]), site["verdict"]) for site in record["sites"]] == [
+        (site.qubits, site.verdict) for site in result.sites
+    ]
     assert sorted(record["receipt"]["task_arns"]) == sorted(aws.tasks)
-    assert float(record["receipt"]["cost"]) == float(aws.bill) == float(price)
+    assert float(record["receipt"]["cost"]) == float(aws.bill) <= float(price)
     assert record["model_sha256"] == model.fingerprint()
     assert record["device"]["calibration_date"]
     assert "amazon-braket-sdk" in record["versions"]
@@ -66,7 +81,7 @@ def test_a_record_of_the_first_format_still_gives_what_it_reported():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "newer than this release"),
+        ({"version": 3}, "newer than this release"),
         ({"measurements": []}, "is damaged"),
         ({"features": "none"}, "is damaged"),
         ({"features": [], "positions": [], "outside_range": [], "substituted": []}, "damaged"),

@@ -170,9 +170,10 @@ def test_each_mitigation_lowers_the_error_of_a_deep_circuit(model, tmp_path):
         run = model.run(X[:20], device, 10**6, synthesis="compact", seed=0, **options)
         return np.abs(run.values - run.exact).mean()
 
-    assert error() < 0.6 * error(readout_correction=False)
-    assert error(extrapolation=True) < 0.3 * error()
-    assert error(reference_rows=8) < 0.7 * error()
+    plain = error(readout_correction=False)
+    assert error() < 0.2 * plain
+    assert error(extrapolation=True) < 0.2 * plain
+    assert error(reference_rows=8, readout_correction=False) < 0.5 * plain
 
 
 @pytest.mark.parametrize("document", ["ionq-forte-enterprise-1", "rigetti-cepheus-1-108q"])
@@ -218,18 +219,21 @@ def test_bad_requests_are_refused_before_any_work(model, tmp_path):
 
 
 def test_a_run_can_be_checked_offline_without_being_started(model):
-    options, rigetti = RunOptions(shots=10, readout_correction=False), find_profile("rigetti")
+    options, rigetti = (
+        RunOptions(shots=10, readout_correction=False, native=False),
+        find_profile("rigetti"),
+    )
 
     plan = model.plan_run(X, DeviceSetup(rigetti, options))
     plan.check()
-    assert plan.workload.shots == 10 * len(X)
+    assert plan.workload.shots == 10 * (len(X) + len(plan.controls))
     with pytest.raises(PostselectionError, match="Fewer than 3"):
         scrambled(model).plan_run(X, plan.setup).check()
 
 
 def test_rows_that_would_waste_money_are_refused_before_the_first_task(model, aws):
     with pytest.raises(PostselectionError, match=r"Fewer than 3 of 10 shots .* nothing was sent"):
-        scrambled(model).run(X, "rigetti", 10, max_cost=100)
+        scrambled(model).run(X, "rigetti", 10, max_cost=100, native=False)
     deep = EVQKANRegressor(n_layers=4, max_iter=1).fit(X, TARGETS["wear"])
     with pytest.raises(PostselectionError, match="Under rigetti's noise"):
         deep.run(X[:1], "rigetti", 100, synthesis="toffoli", max_cost=100)

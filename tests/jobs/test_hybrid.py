@@ -70,7 +70,7 @@ def test_a_reservation_covers_the_tasks_and_not_the_instance(service, spec):
     job = spec(reservation_arn=reservation, max_cost="0.13", prices={"per_shot": 1}).submit()
     assert service.jobs[0].request["associations"][0]["arn"] == reservation
     job.cancel()
-    with pytest.raises(CapError, match=r"shot fees \$\d{3}"):
+    with pytest.raises(CapError, match=r"shot fees \$[\d,]{3}"):
         job.resume(reservation_arn=None, max_cost=10, prices={"per_task": 0})
 
 

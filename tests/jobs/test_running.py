@@ -89,7 +89,7 @@ def test_a_job_that_ran_out_of_time_and_lost_its_checkpoints_pays_nothing_twice(
     aws, service, model, table, capsys
 ):
     rows = table.head(3)
-    keywords = {"device": "ionq", "shots": 2000, "max_cost": 2000}
+    keywords = {"device": "ionq", "shots": 2000, "max_cost": 2000, "native": False}
     spec = prediction_job(model, rows, keep="owner", tags={"team": "a"}, **keywords)
     job = spec.submit()
     service.unmirrored = ("device.json", "tasks.jsonl", "counts.jsonl")
@@ -125,13 +125,13 @@ def test_a_job_that_ran_out_of_time_and_lost_its_checkpoints_pays_nothing_twice(
     with pytest.raises(RepeatError, match=f"already paid.*\\n.*evqkan job result {job.id}"):
         spec.submit()
     with pytest.raises(RepeatError, match=f"evqkan job result {job.id}"):
-        model.run(rows, "ionq", 2000, max_cost=2000)
+        model.run(rows, "ionq", 2000, max_cost=2000, native=False)
     assert prediction_job(model, rows, **keywords, resume=job.id).submit().id == job.id
     assert len(service.jobs) == 2
 
 
 def test_the_cap_holds_inside_the_job_for_tasks_and_the_whole_runtime(aws, service, model, table):
-    keywords = {"device": "rigetti", "shots": 200, "max_minutes": 600}
+    keywords = {"device": "rigetti", "shots": 200, "max_minutes": 600, "native": False}
     cap = prediction_job(model, table.head(2), **keywords).estimate.total
     job = prediction_job(model, table.head(2), max_cost=cap, **keywords).submit()
     # What is set aside for the instance would pay for sending the task again.

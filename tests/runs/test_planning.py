@@ -10,7 +10,7 @@ from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.costing import ModelSizes
-from braket_evqkan.runs.measure import CircuitMeasurer, Execution, choose_reference
+from braket_evqkan.runs.measure import CircuitMeasurer, Execution
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import PredictionPlan, sized_workload
 from braket_evqkan.runs.schedule import DeviceSetup
@@ -47,28 +47,27 @@ class CountingSampler(SimulatedSampler):
 
 
 @given(
-    device=st.sampled_from(["local", "emulator:ionq", "emulator:rigetti"]),
     preset=st.sampled_from(list(PRESETS)),
     n_layers=st.integers(1, 2),
     amount=st.sampled_from([{"shots": 99}, {"shots": 1001}, {"shots": 10**6}, {"precision": 0.1}]),
-    extrapolation=st.booleans(),
     reference_rows=st.sampled_from([0, 3]),
     readout_correction=st.booleans(),
 )
-def test_a_run_requests_exactly_its_plan(device, preset, n_layers, amount, **mitigation):
+def test_a_run_without_sites_requests_exactly_its_plan(preset, n_layers, amount, **mitigation):
     networks = [
         random_network(0, preset, n_layers, outputs, 0.4, n_qubits=2)
         for outputs in [(SUM,), ("Z0", "Z0 Z1")]
     ]
     x = np.random.default_rng(0).random((3, 4))
-    profile, options = find_profile(device), RunOptions(device, **amount, **mitigation)
+    # A noisy device with a compiler of its own, which is simulated as "local" is.
+    profile, options = replace(IONQ, chip=None), RunOptions(**amount, **mitigation)
     planned = plan_run(networks, x, options, profile)
     schedule, setup = planned.schedule, planned.setup
-    sampler = CountingSampler(profile)
+    sampler = CountingSampler(find_profile("local"))
     measurer = CircuitMeasurer(sampler, setup, setup.calibration(schedule.shapes, schedule.shots))
-    reference = choose_reference(networks, schedule.reference_rows)
+    execution = Execution(networks, schedule, x, planned.reference, measurer, planned.controls)
 
-    list(Execution(networks, schedule, x, reference, measurer).estimates([slice(0, 3)]))
+    list(execution.estimates([slice(0, 3)]))
 
     plan = planned.workload
     assert [round_.demands for round_ in plan.rounds] == sampler.rounds
@@ -77,36 +76,36 @@ def test_a_run_requests_exactly_its_plan(device, preset, n_layers, amount, **mit
 
 @pytest.mark.parametrize("preset", list(PRESETS))
 def test_sizes_alone_give_the_plan_of_a_model_of_those_sizes(preset):
-    options = RunOptions("rigetti", 4000)
+    options = RunOptions("rigetti", 4000, native=False)
 
     plan = plan_sizes(10**9, options, RIGETTI, n_layers=3, preset=preset)
 
     assert plan == sized_workload(
         [random_network(0, preset, 3).network], 10**9, DeviceSetup(RIGETTI, options)
     )
-    assert plan.shots == 10**9 * 4000 * {"default": 3, "paper": 5}[preset] + 2 * 16_000
+    assert plan.shots == (10**9 + 40) * 4000 * {"default": 3, "paper": 5}[preset] + 2 * 16_000
 
 
 @pytest.mark.parametrize(
     ("profile", "shots", "circuits", "each"),
     [
         (IONQ, 1000, 4, 250),
-        (IONQ, 300, 4, 100),
-        (IONQ, 200, 1, 200),
+        (IONQ, 400, 4, 100),
+        (IONQ, 399, 1, 399),
         (replace(IONQ, min_shots=2500), 1000, 1, 2500),
         (RIGETTI, 1001, 4, 251),
         (find_profile("sv1"), 1000, 1, 1000),
     ],
 )
 def test_auto_splits_unless_the_devices_minimums_make_that_dear(profile, shots, circuits, each):
-    plan = plan_sizes(1, RunOptions(shots=shots, readout_correction=False), profile)
+    plan = plan_sizes(1, RunOptions(shots=shots, readout_correction=False, native=False), profile)
 
     [demand] = plan.rounds[0].demands
     assert (demand.circuits, demand.shots) == (circuits, each)
     assert (f"{circuits * each:,}" in " ".join(plan.notes)) == (circuits * each != shots)
 
 
-def test_precision_takes_the_shots_that_were_priced_whatever_that_days_calibration(shared_file):
+def test_the_estimate_is_the_same_whatever_that_days_calibration(shared_file):
     document = shared_file("devices/rigetti-cepheus-1-108q.json").read_text()
     live = type(RIGETTI).from_capabilities(document, arn=RIGETTI.arn)
     networks, x = [random_network(0, n_layers=2)], np.random.default_rng(0).random((5, 4))

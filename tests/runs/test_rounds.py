@@ -129,7 +129,9 @@ def test_any_paulis_after_any_angles_give_the_ratio_and_its_denominator():
     matrices = [np.kron(letters[c], np.kron(letters[b], letters[a])) for a, b, c in paulis]
     states = postselected_states(start, angles)
     numerators = np.einsum("ra,pab,rb->rp", states.conj(), matrices, states).real
-    settings = choose_settings(paulis, network, 2, np.full(3, 100), "auto", LOCAL)
+    settings = choose_settings(
+        paulis, network, 2, np.full(3, 100), DeviceSetup(LOCAL, RunOptions())
+    )
 
     for measurer in expecting_meters(RunOptions()):
         found = measurer.measure([Probe(each, start, angles, np.full(3, 100)) for each in settings])

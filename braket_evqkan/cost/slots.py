@@ -1,0 +1,151 @@
+"""The cheapest way to lay a round's rows out over wide circuits.
+
+A slot is one site in one wide circuit. All circuits of a program set get the same shots, so a row
+gets its own by taking more or fewer slots, and its circuits take turns in them.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.cost.batching import Packing, TaskGroup
+
+READOUT_CIRCUITS = 2
+# With fewer shots than this in a slot, its scatter says little about its error.
+MIN_SLOT_SHOTS = 25
+# A bundle's controls get at least this many shots, times the second moment of what they measure.
+MIN_CONTROL_SHOTS = 40
+# Where each circuit is a task, this many share their controls.
+LOOSE_BUNDLE = 250
+# Spare slots make the shots fit better, but each costs our own time and room in the ledger.
+FREE_SLOTS, SLOTS_PER_CIRCUIT = 12_000, 1.15
+# Rows with unlike shots are laid out apart, once there are this many circuits for each group.
+GROUP_CIRCUITS, MAX_GROUPS = 2500, 16
+
+
+@dataclass(frozen=True)
+class Room:
+    """The `n_sites` of a wide circuit, which has `gates` and `qubits` in all.
+
+    `control_noise` is the variance of a control's shot as a share of a row's; 0 for no controls.
+    `moment` is the mean square of a control's corrected shot. With `precise`, rows get more shots
+    to make up for the noise that the controls add. Without `bounded`, as on an emulator, a circuit
+    may get more shots than a task takes.
+    """
+
+    packing: Packing
+    n_sites: int
+    gates: int
+    qubits: int
+    control_noise: float = 0.0
+    moment: float = 1.0
+    precise: bool = False
+    bounded: bool = True
+
+
+class SlotLayout(NamedTuple):
+    """Rows that ask for `levels[k]` shots take `slots[k]` slots of `shots` each.
+
+    They fill `wide` circuits, which are shared evenly among `bundles`. Each bundle also has
+    `controls` control circuits and, if it has any, two readout circuits.
+    """
+
+    levels: tuple[int, ...]
+    slots: tuple[int, ...]
+    shots: int
+    wide: int
+    bundles: int
+    controls: int
+
+    @property
+    def bundle_sizes(self) -> list[tuple[int, int]]:
+        """How many bundles have how many wide circuits of rows, the larger ones first."""
+        size, larger = divmod(self.wide, self.bundles)
+        return [pair for pair in ((larger, size + 1), (self.bundles - larger, size)) if pair[0]]
+
+
+@lru_cache(maxsize=256)
+def lay_out(
+    levels: tuple[int, ...], rows: tuple[int, ...], strata: int, room: Room
+) -> tuple[SlotLayout, ...]:
+    """Lay out `rows[k]` rows of `strata` circuits that need `levels[k]` shots, which ascend."""
+    asked, counts = np.array(levels), np.array(rows)
+    circuits = strata * sum(rows)
+    n_groups = min(max(circuits // GROUP_CIRCUITS, 1), MAX_GROUPS)
+    groups = (np.cumsum(counts) - counts) * n_groups // sum(rows)
+    slots_per_row = max(FREE_SLOTS, SLOTS_PER_CIRCUIT * circuits) / sum(rows)
+    return tuple(
+        _cheapest(asked[groups == k], counts[groups == k], strata, room, slots_per_row)
+        for k in np.unique(groups)
+    )
+
+
+def slots_for(needed: Array, shots: Array, strata: int) -> Array:
+    """The fewest slots of `shots` that are worth `needed` shots shared equally among the strata.
+
+    >>> slots_for(np.array([10, 400, 401, 700, 800]), np.array(100), 4).tolist()
+    [4, 4, 5, 8, 8]
+    """
+    each = np.maximum(needed // (strata * shots), 1)
+    # A row's variance goes as the sum, over its strata, of one over their slots.
+    more = (strata / each - strata**2 * shots / needed) * each * (each + 1)
+    return (strata * each + np.ceil(more.clip(0, strata) - 1e-9)).astype(np.int64)
+
+
+def _cheapest(
+    levels: Array, rows: Array, strata: int, room: Room, slots_per_row: float
+) -> SlotLayout:
+    packing, n_rows = room.packing, rows.sum()
+    shots = _shots_to_try(levels, np.average(levels, weights=rows) / slots_per_row, strata, room)
+    sets = packing.max_circuits > 1
+    capacity = packing.capacity(TaskGroup(1, 1, 1, room.gates, room.qubits))
+    capacity = capacity if sets else LOOSE_BUNDLE
+
+    slots = slots_for(levels, shots[:, None], strata)
+    controls = np.zeros(len(shots), dtype=int)
+    if room.control_noise:
+        # A row's slots average out the errors of as many calibrations as they have sites.
+        filled = np.minimum(slots @ rows / room.n_sites, capacity)
+        shared = room.control_noise * np.clip(slots @ rows / n_rows / room.n_sites, 1, capacity)
+        wanted = np.maximum(np.sqrt(shared * filled), MIN_CONTROL_SHOTS * room.moment / shots)
+        controls = 2 * np.ceil(np.minimum(wanted, capacity / 3) / 2).astype(int)
+        if room.precise:
+            slots = slots_for(levels * (1 + shared / controls)[:, None], shots[:, None], strata)
+    extra = controls + READOUT_CIRCUITS * (controls > 0)
+    wide = -(-(slots @ rows) // room.n_sites)
+    bundles = -(-wide // np.maximum(capacity - extra, 1))
+    circuits = (wide + bundles * extra).astype(float)
+    price = circuits * shots + packing.fee_in_shots * (bundles if sets else circuits)
+
+    roomy = slots @ rows <= slots_per_row * n_rows
+    best = np.where(roomy, price, np.inf).argmin() if roomy.any() else -1
+    figures = (int(each[best]) for each in (shots, wide, bundles, controls))
+    return SlotLayout(tuple(levels.tolist()), tuple(slots[best].tolist()), *figures)
+
+
+def _shots_to_try(levels: Array, roomy: float, strata: int, room: Room) -> Array:
+    """A slot's shots, ascending. With about `roomy` or more, the slots are few enough.
+
+    For one level these are the same fractions of it whatever it is, so that more shots never
+    cost less. A circuit's repeats are even, so that half of them can be mirrored.
+    """
+    packing = room.packing
+    least = max(packing.min_shots, MIN_SLOT_SHOTS)
+    most = packing.max_shots
+    if packing.max_circuits > 1:
+        least = max(least, ceil(packing.min_set_shots / (2 * READOUT_CIRCUITS + 1)))
+        most = min(most, packing.max_set_shots // packing.max_circuits)
+    most = max(most, least, 0 if room.bounded else ceil(1.5 * roomy))
+    found = []
+    for level in {levels[0], levels[-1]}:
+        fewest = level // (strata * most) // 2 * 2
+        repeats = np.maximum(np.arange(fewest, fewest + 600, 2), 1)
+        found.append(-(-level // (strata * repeats)))
+    if len(levels) > 1 or room.precise:
+        top = np.clip(1.5 * levels[-1] / strata, least, most)
+        found.append(np.geomspace(least, top, 200).astype(np.int64))
+    return np.unique(np.concatenate(found).clip(least, most))
