@@ -15,6 +15,7 @@ import pandas as pd
 from braket_evqkan.cost.dispatch import FIRST_WAIT, LONGEST_WAIT
 from braket_evqkan.cost.ledger import SEARCH_LAG
 from braket_evqkan.cost.money import ZERO, Amount, dollars, exactly
+from braket_evqkan.display import Displayed, View
 from braket_evqkan.documents import Document
 from braket_evqkan.errors import EVQKANError
 from braket_evqkan.estimators.loading import Estimator, load
@@ -50,8 +51,8 @@ class KeptFile(StoredTable, Document):
     MAX_BYTES = 4 * 2**30
 
 
-@dataclass(frozen=True)
-class JobStatus:
+@dataclass(frozen=True, repr=False)
+class JobStatus(Displayed):
     """Amounts are US dollars over all attempts, by the ledger and not by AWS's bill.
 
     Attributes:
@@ -122,9 +123,13 @@ class JobStatus:
             )
         return "\n".join(filter(None, lines))
 
+    def _view(self) -> View:
+        headline, *notes = str(self).splitlines()
+        return View(headline, {}, notes)
 
-@dataclass(frozen=True, eq=False)
-class JobResult:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class JobResult(Displayed):
     """A job's `model` or `predictions`; `folder` has every file that it wrote.
 
     `predictions` has the columns of `evqkan predict`, indexed by position in the table.
@@ -139,6 +144,11 @@ class JobResult:
     @property
     def cost(self) -> Decimal:
         return self.status.cost
+
+    def _view(self) -> View:
+        headline, _, notes = self.status._view()
+        table = {} if self.predictions is None else self.predictions
+        return View(headline, table, [*notes, *self.notes])
 
 
 class Job(ABC):

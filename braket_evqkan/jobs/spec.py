@@ -14,6 +14,7 @@ from braket_evqkan.cost.ledger import Ledger, is_run_id
 from braket_evqkan.cost.money import Amount, whole_cents
 from braket_evqkan.cost.payment import Payment, require_reachable
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE
+from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import EVQKANError, InputError, option
 from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.loading import Estimator
@@ -30,8 +31,8 @@ from braket_evqkan.training.device.options import TuneOptions
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Preview:
+@dataclass(frozen=True, repr=False)
+class Preview(Displayed):
     """Words in angle brackets in the `request` stand for what is known only at submission.
 
     `files` has the bytes of each file that goes beside the package's source. `refusal` says why
@@ -54,13 +55,18 @@ class Preview:
             f"The archive holds the source of braket_evqkan and {files}.",
             str(self.estimate),
         ]
-        if self.refusal:
-            reason = self.refusal.replace(f"\n{self.estimate}\n", " ")
-            lines.append(f"As it stands, it would be refused: {reason}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._refused()])
+
+    def _refused(self) -> list[str]:
+        reason = (self.refusal or "").replace(f"\n{self.estimate}\n", " ")
+        return [f"As it stands, it would be refused: {reason}"] if reason else []
+
+    def _view(self) -> View:
+        headline, table, notes = self.estimate._view()
+        return View(f"Nothing was sent. {headline}", table, [*self._refused(), *notes])
 
 
-class JobSpec:
+class JobSpec(Displayed):
     """Made by `prediction_job` and `training_job`. It holds a copy of the model and the rows."""
 
     def __init__(self, work: Work, terms: JobTerms, resume: bool | str, kept: pd.DataFrame) -> None:
@@ -113,6 +119,10 @@ class JobSpec:
         """Start the job on Amazon Braket, or resume a stopped job of the same work."""
         self._warn_of_table()
         return submit(self._work, self._quote, self._resume, self._kept)
+
+    def _view(self) -> View:
+        headline, table, notes = self.estimate._view()
+        return View(f"A {self._work.kind} job. {headline}", table, notes)
 
     def _warn_of_table(self) -> None:
         """The job says the same, but only once it is being paid for."""
