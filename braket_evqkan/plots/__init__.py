@@ -9,6 +9,7 @@ from braket_evqkan.plots.performance import (
     plot_price,
     plot_residuals,
 )
+from braket_evqkan.plots.report import save_report
 
 __all__ = [
     "plot_boundary",
@@ -21,4 +22,5 @@ __all__ = [
     "plot_residuals",
     "plot_splines",
     "save_figure",
+    "save_report",
 ]

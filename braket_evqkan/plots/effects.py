@@ -191,7 +191,7 @@ def plot_splines(
     trained = model.networks_[
         require_count(option("network"), network, 1, len(model.networks_)) - 1
     ]
-    net = trained.network
+    net = model.model_.with_splines().networks[0]
     layer = require_count(option("layer"), layer, 1, net.n_layers) - 1
     reads, unit = net.group_features(layer), np.linspace(0, 1, POINTS)
     curves = net.spline_curves(trained.params, layer, unit)

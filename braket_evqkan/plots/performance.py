@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -23,8 +22,10 @@ from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.loading import Estimator
 from braket_evqkan.estimators.records import analyse_record
 from braket_evqkan.files import PathLike
+from braket_evqkan.measurement.probabilities import Z95
 from braket_evqkan.model.file import fingerprint
 from braket_evqkan.model.heads import RegressionHead
+from braket_evqkan.model.held_out import RegressionScore
 from braket_evqkan.model.model import Model, Prepared
 from braket_evqkan.plots.canvas import (
     PANELS_ACROSS,
@@ -53,7 +54,6 @@ from braket_evqkan.tables import Column, from_days
 MAX_DOTS = 500
 MAX_CURVES = 6
 CURVE_POINTS = 201
-Z_95 = 1.96
 PRICED_DEVICES = ("rigetti", "ionq")
 MAX_PRICED_ROWS = 10_000
 # The standard errors that are priced, as shares of the target's standard deviation.
@@ -78,6 +78,7 @@ class RunRows:
     exact: Array
     stderr: Array
     actual: Array
+    record: RunRecord | None
 
     @classmethod
     def find(
@@ -97,7 +98,7 @@ class RunRows:
                 f"Draw one run: a finished one, or one that {option('shots')} and "
                 f"{option('seed')} simulate. Leave the other out."
             )
-        table = None if X is None else model.prepare(X)
+        table, stored = None if X is None else model.prepare(X), None
         if record is not None:
             stored = RunRecord.read(record)
             if fingerprint(stored.model.model) != model.fingerprint():
@@ -130,7 +131,7 @@ class RunRows:
             features[known] = table.encoded.values[found[known]]
             if y is not None:
                 actual[known] = actual_responses(model.model_, y, len(table.values))[found[known]]
-        return cls(result, x, features, values, raw, exact, stderr, actual)
+        return cls(result, x, features, values, raw, exact, stderr, actual, stored)
 
     @property
     def measured(self) -> bool:
@@ -220,7 +221,7 @@ def draw_predictions(
         return figure
     for (own, name), axes in zip(responses.items(), grid, strict=True):
         _draw_dots(
-            axes, run.actual[dots, own], run.values[dots, own], Z_95 * run.stderr[dots, own], "C0"
+            axes, run.actual[dots, own], run.values[dots, own], Z95 * run.stderr[dots, own], "C0"
         )
         on_line = run.actual[dots[0], own]
         axes.axline((on_line, on_line), slope=1, color="0.4", linewidth=0.8)
@@ -339,7 +340,7 @@ def _draw_curve(
     else:
         axes.plot(grid, curve.line[:, own], color=colour, linewidth=1, label="exact model")
     if run.measured:
-        bars = Z_95 * run.stderr[curve.rows, own]
+        bars = Z95 * run.stderr[curve.rows, own]
         _draw_dots(axes, at, values, bars, colour)
         _draw_dots(below, at, values - exact, bars, colour)
         if (raw != values).any():
@@ -416,7 +417,7 @@ def draw_residuals(model: Estimator, run: RunRows, only: Sequence[object] | None
         kept = np.flatnonzero(np.isfinite(error).all(axis=1))
         dots = kept[evenly(len(kept), MAX_DOTS)]
         for (own, name), axes in zip(responses.items(), grid, strict=True):
-            rms, bars = np.sqrt(np.mean(error[kept, own] ** 2)), Z_95 * run.stderr[:, own]
+            rms, bars = np.sqrt(np.mean(error[kept, own] ** 2)), Z95 * run.stderr[:, own]
             if source == "measured":
                 inside = np.sum(np.abs(error[kept, own]) <= bars[kept])
                 title, colour = f"The run: RMS {rms:.3g}; {inside:,} within their bars, of", "C0"
@@ -452,43 +453,39 @@ def plot_price(
 
 
 def draw_price(model: Estimator, run: RunRows, devices: Sequence[str] = PRICED_DEVICES) -> Figure:
-    x = run.x[evenly(len(run.x), MAX_PRICED_ROWS)]
-    regression, held_out = model.task == "regression", model.held_out_
-    own_errors = {
-        target: scores["exact"]["rmse"]
-        for target, scores in (held_out["scores"] if held_out and regression else {}).items()
-    }
-    head = model.model_.head
-    spread = np.abs(head.scale * head.spread).max() if isinstance(head, RegressionHead) else 0.3
-    precisions = (spread or 1) * PRECISIONS
-    figure = new_figure(
-        f"Error against price, for {len(x):,} rows" + f" of {len(run.x):,}" * (len(x) < len(run.x)),
-        f"Lines are forecasts at the list prices of {PRICES_DATE}, not measurements. "
-        "The error is the distance from the model's exact output. "
-        + "Well below the model's own error, more shots gain next to nothing."
-        * bool(own_errors),
-        6.4,
-        4,
-    )
-    axes, refusals = figure.subplots(), []
-    for device in [devices] if isinstance(devices, str) else devices:
+    x, held_out = run.x[evenly(len(run.x), MAX_PRICED_ROWS)], model.model_.held_out
+    devices = [devices] if isinstance(devices, str) else devices
+    forecasts, refusals = {}, []
+    for device in devices:
         if not find_profile(device).paid:
             raise InputError(f"{device} is free, so it has no price to draw. Name a paid device.")
-        prices = {}
-        for precision in precisions:
-            try:
-                prices[precision] = float(_price(model.model_, x, device, precision).total)
-            except InputError as error:  # A finer precision would be refused too.
-                refusals.append(f"{device}: {error}")
-                break
-        if prices:
-            axes.plot([*prices.values()], [*prices], ".-", label=literal(device.split("/")[-1]))
-    if not axes.lines:
-        plt.close(figure)
+        try:
+            forecasts[device] = _forecast_prices(model.model_, x, device)
+        except InputError as error:
+            refusals.append(f"{device} is left out: {error}")
+    if not forecasts:
         raise InputError(f"There is no price to draw. {' '.join(refusals)}")
-    for number, (target, error) in enumerate([*own_errors.items()][:PANELS_ACROSS]):
-        label = "the model's own error" + f" in {literal(target, 20)}" * (len(own_errors) > 1)
-        axes.axhline(error, color="0.3", linewidth=1, dashes=(5, 2) + (1, 2) * number, label=label)
+    own_errors = {
+        target: score.rmse
+        for target, scores in (held_out.scores if held_out else {}).items()
+        if isinstance(score := scores["exact"], RegressionScore)
+    }
+    title = f"Error against price, for {len(x):,} rows" + " of the run" * run.measured
+    title += f" (of {len(run.x):,})" * (len(x) < len(run.x))
+    caption = (
+        f"Forecasts at the list prices of {PRICES_DATE}, not measurements. A line is the expected "
+        "price, and its band reaches the most that it can be. The error is the distance from the "
+        "model's exact output, and no price takes it below a device's bias. "
+    )
+    figure = new_figure(title, caption + literal(" ".join(refusals), 400), 6.4, 4)
+    axes = figure.subplots()
+    for device, found in forecasts.items():
+        expected, most = np.array([(e.expected, e.total) for e in found.values()], float).T
+        [line] = axes.plot(expected, [*found], ".-", label=literal(device.split("/")[-1]))
+        axes.fill_betweenx([*found], expected, most, color=line.get_color(), alpha=0.2, lw=0)
+    for number, (target, rmse) in enumerate([*own_errors.items()][:PANELS_ACROSS]):
+        label = "the model's held-out error" + f" in {literal(target, 20)}" * (len(own_errors) > 1)
+        axes.axhline(rmse, color="0.3", linewidth=1, dashes=(5, 2) + (1, 2) * number, label=label)
     if run.measured and len(kept := run.rows_with()):
         reached = np.sqrt(np.mean((run.values - run.exact)[kept] ** 2, axis=0)).max()
         receipt, label = run.result.receipt, f"measured on {literal(run.result.device)}"
@@ -496,8 +493,8 @@ def draw_price(model: Estimator, run: RunRows, devices: Sequence[str] = PRICED_D
             axes.plot(float(receipt["cost"]), reached, "k*", ms=11, label=label)
         else:
             axes.axhline(reached, color="C3", linewidth=1, linestyle=":", label=label)
-    unit = "the targets' units" if regression else "a class's probability"
-    unit = literal(model.target_names_[0]) if regression and head.n_outputs == 1 else unit
+    unit = literal(model.target_names_[0]) if run.values.shape[1] == 1 else "the worst target"
+    unit = unit if model.task == "regression" else "a class's probability"
     axes.set(xscale="log", yscale="log", xlabel="price in US dollars", ylabel=f"error in {unit}")
     axes.xaxis.set_major_formatter(lambda price, _: f"{price:,.10g}")
     axes.yaxis.set_major_formatter("{x:g}")
@@ -506,11 +503,25 @@ def draw_price(model: Estimator, run: RunRows, devices: Sequence[str] = PRICED_D
     return figure
 
 
-def _price(model: Model, x: Array, device: str, precision: float) -> CostEstimate:
-    unflagged = np.zeros(len(x), bool)
+def _forecast_prices(model: Model, x: Array, device: str) -> dict[float, CostEstimate]:
+    """The price of ever finer standard errors, for as long as the device can give them."""
+    head, unflagged = model.head, np.zeros(len(x), bool)
+    spread = np.abs(head.scale * head.spread).max() if isinstance(head, RegressionHead) else 0.3
     rows = Rows(x, unflagged, unflagged, np.arange(len(x)), len(x))
-    setup = DeviceSetup.resolve(RunOptions(device, precision=precision), Payment())
-    return price_plan(PredictionPlan(setup, model, rows).workload)
+    found: dict[float, CostEstimate] = {}
+    for precision in (spread or 1) * PRECISIONS:
+        setup = DeviceSetup.resolve(RunOptions(device, precision=precision), Payment())
+        try:
+            estimate = price_plan(PredictionPlan(setup, model, rows).workload)
+        except InputError:
+            if found:
+                break
+            raise
+        if (estimate.bias or 0) < precision:
+            found[precision] = estimate
+        elif not found:
+            raise InputError("its bias is too large for this model.")
+    return found
 
 
 def plot_history(model: Estimator) -> Figure:
@@ -540,8 +551,9 @@ def _response_label(model: Estimator, name: str) -> str:
 
 
 def _draw_dots(axes: Axes, at: Array, values: Array, bars: Array, colour: str) -> None:
-    style = {"color": colour, "ms": 3, "elinewidth": 0.8, "alpha": 0.75, "label": "measured"}
-    axes.errorbar(at, values, bars, fmt="o", **style)
+    axes.errorbar(
+        at, values, bars, fmt="o", color=colour, ms=3, elinewidth=0.8, alpha=0.75, label="measured"
+    )
     axes.grid(alpha=0.25)
 
 
@@ -565,7 +577,7 @@ def _draw_chances(
         rows = np.flatnonzero(actual == own)
         rows = rows[np.argsort(chances[rows, own])]
         chance = chances[rows, own]
-        bars = np.minimum(Z_95 * stderr[rows, own], [chance, 1 - chance])
+        bars = np.minimum(Z95 * stderr[rows, own], [chance, 1 - chance])
         _draw_dots(axes, order + np.linspace(-0.4, 0.4, len(rows)), chance, bars, f"C{order}")
     name_ticks(axes, list(classes.values()))
     axes.set(xlabel="actual class", ylabel="probability given to that class", ylim=(-0.03, 1.03))

@@ -73,7 +73,7 @@ class ColumnSweep:
     """Varies columns in some rows of `X`, or without `X` in one typical training row."""
 
     def __init__(self, estimator: Estimator, X: Data | None = None) -> None:
-        self.model = model = estimator.model_
+        self.model = model = estimator.model_.with_splines()
         self.typical = np.hstack([self.mapped(c, np.array([c.fill])) for c in model.schema.columns])
         self.x, self.data = self.typical, None
         if X is not None:

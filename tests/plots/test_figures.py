@@ -9,6 +9,7 @@ from scipy.interpolate import BSpline
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost, plots
 from braket_evqkan.errors import InputError
+from braket_evqkan.measurement.probabilities import Z95
 from tests.tables.samples import evqkan, plants, saved
 
 TABLE = plants()
@@ -85,7 +86,7 @@ def test_predictions_carry_the_results_error_bars(regressor):
     dots, _, [bars] = axes.containers[0]
     np.testing.assert_allclose(dots.get_xydata().T, [Y["depth"][result.rows], result.values[:, 1]])
     heights = [top[1] - bottom[1] for bottom, top in bars.get_segments()]
-    np.testing.assert_allclose(heights, 2 * 1.96 * result.stderr[:, 1])
+    np.testing.assert_allclose(heights, 2 * Z95 * result.stderr[:, 1])
 
 
 def test_a_classifiers_predictions_are_counted(classifier):
@@ -211,7 +212,7 @@ def test_a_scan_is_drawn_on_its_curves_from_the_record_alone(regressor, tmp_path
         on_line = pd.DataFrame({"heat": heat, "soil": soil, "noise": 0.5})
         np.testing.assert_allclose(height, regressor.predict(on_line)[:, 0])
         rows = 4 * number + np.arange(3)  # The record cannot tell where 900 lay.
-        expected = [[12, 20, 28], result.values[rows, 0], 1.96 * result.stderr[rows, 0]]
+        expected = [[12, 20, 28], result.values[rows, 0], Z95 * result.stderr[rows, 0]]
         np.testing.assert_allclose(dots_and_bars(above, number), expected)
         gaps = (result.values - result.exact)[rows, 0]
         np.testing.assert_allclose(dots_and_bars(below, number)[1], gaps)
@@ -229,7 +230,7 @@ def test_residuals_keep_the_runs_error_apart_from_the_models(regressor, recorded
     result, record = recorded
     of_run, of_model = plots.plot_residuals(regressor, X, Y, record=record, only=["depth"]).axes
     exact = regressor.predict(X)[result.rows, 1]
-    gaps, bars = result.values[:, 1] - exact, 1.96 * result.stderr[:, 1]
+    gaps, bars = result.values[:, 1] - exact, Z95 * result.stderr[:, 1]
     np.testing.assert_allclose(dots_and_bars(of_run), [exact, gaps, bars])
     np.testing.assert_allclose(dots_and_bars(of_model)[1], Y["depth"][result.rows] - exact)
     assert f"RMS {np.sqrt(np.mean(gaps**2)):.3g}; {sum(abs(gaps) <= bars)} " in of_run.get_title()
@@ -240,7 +241,7 @@ def test_prices_are_those_of_the_estimate_for_the_runs_rows(regressor, recorded)
     [axes] = plots.plot_price(regressor, record=record, devices=["ionq"]).axes
     price, precision = axes.lines[0].get_xydata()[2]
     estimate = estimate_cost(regressor, X.iloc[result.rows], "ionq", precision=precision)
-    assert price == float(estimate.total)
+    assert price == float(estimate.expected)
     worst = np.sqrt(((result.values - result.exact) ** 2).mean(axis=0)).max()
     assert axes.lines[-1].get_ydata()[0] == pytest.approx(worst)
     with pytest.raises(InputError, match="local is free"):
