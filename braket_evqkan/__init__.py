@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from braket_evqkan.devices.executor import DeviceError
     from braket_evqkan.errors import EVQKANError, InputError, MissingExtra
     from braket_evqkan.estimators.classifier import EVQKANClassifier
-    from braket_evqkan.estimators.costing import estimate_cost
+    from braket_evqkan.estimators.costing import BudgetPlan, estimate_cost, plan_budget
     from braket_evqkan.estimators.given_angles import angle_model
     from braket_evqkan.estimators.loading import load
     from braket_evqkan.estimators.records import analyse_record
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from braket_evqkan.measurement.postselection import PostselectionError, postselect
     from braket_evqkan.model.analysis import EntanglementSummary
     from braket_evqkan.progress import show_progress
+    from braket_evqkan.runs.plan import OutOfReachError
     from braket_evqkan.runs.result import ClassificationResult, RunResult
+    from braket_evqkan.runs.side_by_side import SurveyError
     from braket_evqkan.tables import read_table
     from braket_evqkan.training.device.tuning import TuningReport
 else:
     # Loaded on first use, so that `evqkan --help` waits for no numerical library.
     _HOMES = {
+        "BudgetPlan": "estimators.costing",
         "BusyError": "cost.ledger",
         "CapError": "cost.cap",
         "CircuitError": "devices.check",
@@ -41,14 +44,17 @@ else:
         "InputError": "errors",
         "JobError": "jobs",
         "MissingExtra": "errors",
+        "OutOfReachError": "runs.plan",
         "PostselectionError": "measurement.postselection",
         "RepeatError": "cost.cap",
         "RunResult": "runs.result",
+        "SurveyError": "runs.side_by_side",
         "TuningReport": "training.device.tuning",
         "analyse_record": "estimators.records",
         "angle_model": "estimators.given_angles",
         "estimate_cost": "estimators.costing",
         "load": "estimators.loading",
+        "plan_budget": "estimators.costing",
         "postselect": "measurement.postselection",
         "read_table": "tables",
         "show_progress": "progress",
@@ -68,6 +74,7 @@ else:
 
 
 __all__ = [
+    "BudgetPlan",
     "BusyError",
     "CapError",
     "CircuitError",
@@ -81,14 +88,17 @@ __all__ = [
     "InputError",
     "JobError",
     "MissingExtra",
+    "OutOfReachError",
     "PostselectionError",
     "RepeatError",
     "RunResult",
+    "SurveyError",
     "TuningReport",
     "analyse_record",
     "angle_model",
     "estimate_cost",
     "load",
+    "plan_budget",
     "postselect",
     "read_table",
     "show_progress",

@@ -28,6 +28,7 @@ COMMANDS = {
     "predict": "predict for the rows of a table, exactly or with shots on a device",
     "calibrate": "give a regression intervals for the true value, from rows it has not seen",
     "plot": "draw what a model has learned",
+    "report": "write one HTML page about a model, to send to a colleague",
     "formula": "search for a short formula for a model's target",
     "circuit": "draw, export or count a row's circuits",
     "devices": "list the device profiles",
