@@ -20,6 +20,7 @@ from pages import DOCS, add_write_option, publish, table
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
 from braket_evqkan.paper.tasks import fitting_task
+from braket_evqkan.tables import read_table
 
 ROWS = 200
 PRECISION = ("--precision", "0.02")
@@ -64,7 +65,7 @@ TABLES = {
 def fitted(name: str, concrete: Path | None) -> tuple[Any, pd.DataFrame]:
     """A default model, and rows that it has not seen."""
     if name == "concrete":
-        data = pd.read_csv(concrete).sample(frac=1, random_state=0)
+        data = read_table(str(concrete)).sample(frac=1, random_state=0)
         X, y = data.iloc[:, :-1], data.iloc[:, -1]
         return EVQKANRegressor(random_state=0).fit(X[ROWS:], y[ROWS:]), X[:ROWS]
     x, y, new, _ = fitting_task("equation8", train_size=ROWS, test_size=ROWS)
@@ -129,7 +130,9 @@ def main() -> None:
             )
             days.append(day)
             if args.verbose:
-                why = "" if day.errors.size else day.said.splitlines()[-1]
+                why = (
+                    "" if day.errors.size else day.said[day.said.find("evqkan:") :].splitlines()[0]
+                )
                 print(seed, *summary(case, [day]), why, sep="  ", file=sys.stderr)
         return summary(case, days)
 

@@ -1,7 +1,7 @@
 """The checkpoint file: all that training needs to go on as if it had never stopped."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -15,19 +15,17 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.documents import Document, Matrix, Stored, Vector
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike
-from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.model.file import fingerprint
 from braket_evqkan.model.model import HistoryEntry
+from braket_evqkan.runs.measure import Measurer
+from braket_evqkan.runs.side_by_side import SiteMeasurer
+from braket_evqkan.runs.survey import StoredCounts, SurveyedSite
 from braket_evqkan.training.device.optimizers import State
 from braket_evqkan.training.device.plan import TrainingPlan
 
 
-class _Calibration(Stored):
-    qubits: tuple[NonNegativeInt, ...]
-    counts: list[dict[str, int | float]]
-
-    def counts_of_circuits(self) -> Counts:
-        return Counts.from_dicts(self.qubits, self.counts)
+class _Calibration(StoredCounts):
+    measured_qubits: tuple[NonNegativeInt, ...] = Field(alias="qubits")
 
 
 class _Words(Stored):
@@ -46,7 +44,8 @@ class Checkpoint(Document):
     """Training after a whole step. `work` is its plan's identity.
 
     `generator` is the state of a free device's shots; `run_id` and `rounds_done` say where a paid
-    run stands in its ledger. The first `inherited_steps` come from a paid run of format 1.
+    run stands in its ledger. `sites` are those of the survey, and `calibrations` the readout
+    counts of a device that has none. The first `inherited_steps` come from a paid run of format 1.
     """
 
     KIND, VERSION, MAX_BYTES = "checkpoint", 2, 512 * 2**20
@@ -61,6 +60,7 @@ class Checkpoint(Document):
     rounds_done: NonNegativeInt = 0
     inherited_steps: NonNegativeInt = 0
     generator: _GeneratorState | None = None
+    sites: tuple[SurveyedSite, ...] = ()
     calibrations: tuple[_Calibration, ...] = ()
     params: Vector
     moments: Matrix
@@ -74,26 +74,24 @@ class Checkpoint(Document):
     def after(
         self,
         state: State,
-        history: Sequence[HistoryEntry],
-        calibrations: Sequence[Counts],
+        measurer: Measurer,
         generator: Mapping[str, Any] | None,
         rounds_done: int,
     ) -> Self:
-        """The checkpoint of the same work once it has reached `state`."""
-        return self.model_construct(
-            work=self.work,
-            run_id=self.run_id,
-            rounds_done=rounds_done,
-            inherited_steps=self.inherited_steps,
-            generator=_GeneratorState(**generator) if generator else None,
-            calibrations=tuple(
-                _Calibration(qubits=each.measured_qubits, counts=each.to_dicts())
-                for each in calibrations
-            ),
-            params=state.params,
-            moments=state.moments,
-            history=tuple(history[: state.step]),
+        """The checkpoint once `state` is reached. Its history is added when it is written."""
+        calibrations = self.calibrations or tuple(
+            _Calibration(qubits=each.measured_qubits, counts=each.to_dicts())
+            for each in measurer.calibrations
         )
+        position = {
+            "rounds_done": rounds_done,
+            "generator": _GeneratorState(**generator) if generator else None,
+            "sites": tuple(measurer.sites) if isinstance(measurer, SiteMeasurer) else (),
+            "calibrations": calibrations,
+            "params": state.params,
+            "moments": state.moments,
+        }
+        return self.model_copy(update=position)
 
     def inherited(self) -> Self:
         """These steps as the beginning of a new paid run, for which nothing is measured yet."""
@@ -112,7 +110,7 @@ class Checkpoint(Document):
         if not all({"loss", "lost_rows"} <= entry.keys() for entry in self.history):
             raise ValueError("an entry of its history is incomplete")
         for calibration in self.calibrations:
-            calibration.counts_of_circuits()
+            calibration.unpack()
         return self
 
 

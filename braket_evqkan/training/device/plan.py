@@ -1,6 +1,6 @@
 """What training will measure, by arithmetic. The price and the training both take it from here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import JsonValue
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.cost.batching import Demand, Round, Workload
+from braket_evqkan.circuits.shape import Shape
+from braket_evqkan.cost.batching import Round, Workload
 from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.measurement.postselection import PostselectionError
@@ -28,7 +29,8 @@ from braket_evqkan.runs.plan import (
     sized_workload,
 )
 from braket_evqkan.runs.precision import ENOUGH_KEPT
-from braket_evqkan.runs.schedule import DeviceSetup, Schedule, Setting, make_schedule
+from braket_evqkan.runs.schedule import DeviceSetup, PlannedRound, RowShots, Schedule, make_schedule
+from braket_evqkan.runs.side_by_side import site_workload
 from braket_evqkan.training.device.options import UNSUPPORTED, TuneOptions
 from braket_evqkan.training.device.shift_rule import count_shifts
 from braket_evqkan.training.objective import Objective
@@ -73,23 +75,34 @@ class Training:
         return int(np.clip(affordable, 1, MAX_CHECK_REPEATS))
 
     def calibration(self) -> list[Request]:
-        """The readout calibration, which is measured once, with the first round."""
+        """The readout calibration of a device without sites. It runs with the first round."""
         rows = self.steps * self.batch_size
         return self.setup.calibration(self.schedule.shapes, _alike(self.shots, rows))
 
+    def rounds_after(self, steps: int) -> list[PlannedRound]:
+        """What is left to measure once that many steps are done."""
+        points = 2 if self.optimizer == "spsa" else 1
+        step = self._layers(points * self.batch_size, "training", self.shift_shots)
+        rounds = [PlannedRound(rows, self.steps - steps) for rows in step if steps < self.steps]
+        if self.check_rows:
+            checked = 2 * self.check_rows * self.check_repeats
+            rounds += map(PlannedRound, self._layers(checked, "check"))
+        return rounds
+
     def workload(self) -> Workload:
         """List every round, checking each kind of circuit against the device."""
-        points = 2 if self.optimizer == "spsa" else 1
-        step = self._rounds(points * self.batch_size, "training", self.shift_shots)
-        first = (*self.setup.calibration_demands(self.calibration()), *step[0])
-        left = max(self.steps - self.steps_done, 1)
-        rounds = [Round(first), Round(step[0], left - 1)]
-        rounds += [Round(demands, left) for demands in step[1:]]
-        if self.check_rows:
-            rounds += map(Round, self._rounds(2 * self.check_rows * self.check_repeats, "check"))
-        upper_bound = len(step) > 1 or self.optimizer == "cobyla"
+        setup, planned = self.setup, self.rounds_after(min(self.steps_done, self.steps - 1))
+        if setup.uses_sites:
+            return site_workload(setup, lambda _: planned, self.notes())
+        first, *later = (
+            Round(tuple(demand for each in rows for demand in setup.demands(*each)), repeats)
+            for rows, repeats in planned
+        )
+        calibrated = Round((*setup.calibration_demands(self.calibration()), *first.demands))
+        rounds = (calibrated, replace(first, repeats=first.repeats - 1), *later)
+        upper_bound = len(self.schedule.networks[0]) > 1 or self.optimizer == "cobyla"
         needed = tuple(round_ for round_ in rounds if round_.repeats)
-        return Workload(self.setup.profile, needed, upper_bound, self.notes())
+        return Workload(setup.profile, needed, upper_bound, self.notes())
 
     def notes(self) -> tuple[str, ...]:
         shifts = f" and {self.shift_shots:,} for each shift" if self.shift_shots else ""
@@ -111,16 +124,16 @@ class Training:
             )
         return *notes, *schedule_notes(self.schedule, options, profile)
 
-    def _rounds(self, rows: int, purpose: str, shift_shots: int = 0) -> list[tuple[Demand, ...]]:
-        def demands(setting: Setting) -> list[Demand]:
-            found = self.setup.demands(setting.shape, _alike(self.shots, rows), purpose)
+    def _layers(self, rows: int, purpose: str, shift_shots: int = 0) -> list[tuple[RowShots, ...]]:
+        """For each layer's round, what measuring `rows` rows takes."""
+
+        def asked(shape: Shape) -> Iterator[RowShots]:
+            yield RowShots(shape, _alike(self.shots, rows), purpose)
             if shift_shots:
-                shifted = _alike(shift_shots, rows * count_shifts(setting.shape))
-                found += self.setup.demands(setting.shape, shifted, purpose)
-            return found
+                yield RowShots(shape, _alike(shift_shots, rows * count_shifts(shape)), purpose)
 
         return [
-            tuple(demand for settings in layer for each in settings for demand in demands(each))
+            tuple(each for settings in layer for one in settings for each in asked(one.shape))
             for layer in zip_longest(*self.schedule.networks, fillvalue=())
         ]
 
@@ -253,9 +266,17 @@ def paper_workload(
     tuning = TuneOptions("cobyla", steps=trials, batch_size=train_rows)
     training = size_training(networks, train_rows, tuning, setup, warm_start=False).workload()
     test = sized_workload(networks, test_rows, setup)
-    rounds = (replace(r, repeats=r.repeats * attempts) for r in training.rounds + test.rounds)
+
+    def repeated(*rounds: Round) -> tuple[Round, ...]:
+        return tuple(replace(one, repeats=one.repeats * attempts) for one in rounds)
+
     summary = f"The paper's protocol: {attempts:,} trainings, each tested on {test_rows:,} rows."
-    return replace(training, rounds=tuple(rounds), notes=(summary, *training.notes))
+    return replace(
+        training,
+        rounds=repeated(*training.rounds, *test.rounds),
+        expected_rounds=repeated(*training.expected_rounds, *test.expected_rounds),
+        notes=(summary, *training.notes),
+    )
 
 
 def _require_room(training: Training) -> None:

@@ -23,7 +23,10 @@ from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.model import HistoryEntry, Model
 from braket_evqkan.runs.device import OpenDevice, open_device
+from braket_evqkan.runs.measure import Measurer
 from braket_evqkan.runs.predict import Notes
+from braket_evqkan.runs.side_by_side import SiteMeasurer
+from braket_evqkan.runs.survey import SurveyedSite, describe_survey
 from braket_evqkan.training.device.checkpoint import (
     Checkpoint,
     identity_in_format_1,
@@ -109,7 +112,7 @@ class TuningReport(Displayed):
     """`params` are the trained coefficients, which the model has only if they were `kept`.
 
     `settings` are the options with every default filled in. `check` is None where none was made,
-    and `receipt` on a free device.
+    and `receipt` on a free device. `sites` are those that were surveyed, as in a `RunResult`.
     """
 
     device: str
@@ -119,6 +122,7 @@ class TuningReport(Displayed):
     check: Check | None
     receipt: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
+    sites: tuple[SurveyedSite, ...] = ()
 
     @property
     def kept(self) -> bool:
@@ -203,7 +207,7 @@ def tune(
             notes.say(
                 live.training.notes() if live.profile.kind == "exact" else live.workload.notes
             )
-        report = _Trainer(device, plan.identity, saved, callback, checkpoint).train()
+        report = _Trainer(device, plan.identity, saved, callback, checkpoint).train(notes)
         _conclude(report, live.profile, notes)
         trained = _trained_model(plan.start, report, live.profile)
         if paid:
@@ -253,15 +257,21 @@ class _Trainer:
             device.generator.bit_generator.state = saved.generator.model_dump()
         if device.paid:
             device.paid.rounds_done = saved.rounds_done
-        self._measurer = device.measurer([each.counts_of_circuits() for each in saved.calibrations])
-        self._saved = saved.model_copy(update={"work": identity, "run_id": run_id})
+        if device.plan.setup.uses_sites:
+            self._measurer: Measurer = device.site_measurer(saved.sites)
+        else:
+            self._measurer = device.measurer([each.unpack() for each in saved.calibrations])
         self._state, self._history = saved.state, list(saved.history)
-        self._note_position()
+        # The step and the checkpoint change in one assignment, so that Ctrl-C cannot part them.
+        update = {"work": identity, "run_id": run_id}
+        self._latest = len(saved.history), saved.model_copy(update=update)
+        self._sites_priced = 0
 
-    def train(self) -> TuningReport:
+    def train(self, notes: Notes) -> TuningReport:
         """However it ends, the last step is on disk."""
         self._write()
         try:
+            self._survey(notes)
             params, check = self._optimise()
         finally:
             self._write()
@@ -270,7 +280,23 @@ class _Trainer:
                 "No row had a surviving shot in any step, so nothing was learned. Use more shots."
             )
         plan = self._device.plan
-        return TuningReport(plan.profile.name, plan.settings, params, self._history, check)
+        report = TuningReport(plan.profile.name, plan.settings, params, self._history, check)
+        report.sites = self._latest[1].sites
+        return report
+
+    def _survey(self, notes: Notes) -> None:
+        if isinstance(measurer := self._measurer, SiteMeasurer):
+            measurer.survey(self._device.plan.training.rounds_after(self._state.step))
+            notes.say([describe_survey(measurer.sites)])
+            notes.say(measurer.warnings, logging.WARNING)
+            self._afford_rest()
+
+    def _afford_rest(self) -> None:
+        """After each survey, as after a recalibration, stop unless the rest fits the cap."""
+        measurer, training = self._measurer, self._device.plan.training
+        if isinstance(measurer, SiteMeasurer) and len(measurer.sites) > self._sites_priced:
+            self._device.afford(measurer, training.rounds_after(self._state.step))
+            self._sites_priced = len(measurer.sites)
 
     def _optimise(self) -> tuple[Array, Check | None]:
         plan = self._device.plan
@@ -290,24 +316,20 @@ class _Trainer:
     def _report(self, state: State, entry: HistoryEntry) -> None:
         self._history.append(entry)
         self._state = state
-        self._note_position()
+        paid, saved = self._device.paid, self._latest[1]
+        generator = None if paid else self._device.generator.bit_generator.state
+        rounds_done = paid.rounds_done if paid else 0
+        self._latest = state.step, saved.after(state, self._measurer, generator, rounds_done)
         if time.monotonic() - self._written > SECONDS_BETWEEN_WRITES:
             self._write()
         if self._callback:
             self._callback(dict(entry))
-
-    def _note_position(self) -> None:
-        """Where the device stands after a whole step. A step that is cut short moves it on."""
-        paid = self._device.paid
-        self._rounds_done = paid.rounds_done if paid else 0
-        self._generator = None if paid else self._device.generator.bit_generator.state
-        self._calibrations = list(self._measurer.calibrations)
+        self._afford_rest()
 
     def _write(self) -> None:
         if self._path is not None:
-            self._saved.after(
-                self._state, self._history, self._calibrations, self._generator, self._rounds_done
-            ).write(self._path)
+            step, saved = self._latest
+            saved.model_copy(update={"history": tuple(self._history[:step])}).write(self._path)
         self._written = time.monotonic()
 
 
