@@ -1,0 +1,123 @@
+"""A map of the chip, with the sites that a run used and those that its survey dropped."""
+
+from collections import Counter
+from collections.abc import Sequence
+from math import pi
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.devices.catalog import ARNS
+from braket_evqkan.devices.chip import Chip, edge
+from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.display import where_run
+from braket_evqkan.errors import InputError, option
+from braket_evqkan.plots.canvas import literal, panels
+from braket_evqkan.runs.result import RunResult
+from braket_evqkan.runs.survey import SurveyedSite
+
+# Colour, marker and legend of each verdict, in the order drawn: the sites in use end up on top.
+STYLES = {
+    "spare": ("#999999", "o", "worked, but not needed"),
+    "noisy": ("#CC79A7", "D", "dropped: noisy"),
+    "unreadable": ("#E69F00", "p", "dropped: poor readout"),
+    "weak signal": ("#D55E00", "s", "dropped: weak signal"),
+    "failed later": ("#56B4E9", "h", "used, and failed later"),
+    "used": ("#0072B2", "o", "used"),
+}
+FAINT = "0.85"
+
+
+def plot_chip(result: RunResult) -> Figure:
+    """Draw which sites of the chip a run used, and which it dropped and why.
+
+    A site is a group of qubits that holds one circuit. Each survey of the chip gets a panel.
+
+    Args:
+        result: What `run` gave on a QPU or an emulator, or `analyse_record` of such a run.
+    """
+    if not result.sites:
+        raise InputError(
+            f"This run on {result.device} has no sites to draw. Only IonQ, Rigetti and the "
+            f"emulators have them, as in {option('device', 'emulator:rigetti')}."
+        )
+    surveys: dict[tuple[object, int], list[SurveyedSite]] = {}
+    for site in result.sites:
+        surveys.setdefault((site.shape, site.survey), []).append(site)
+    shapes = list(dict.fromkeys(shape for shape, _ in surveys))
+    places, couplers = _chip_map(result.sites)
+    where = literal(where_run(result.device, paid=bool(result.receipt)), 120)
+    figure, (grid,) = panels(
+        f"{sum(site.in_use for site in result.sites)} of {len(result.sites)} sites were used",
+        f"Measured {where}. A site is a group of qubits that holds one circuit. Later surveys try "
+        "sites in place of those that failed. Grey qubits were not tried in that survey.",
+        len(surveys),
+        size=(4.4, 5) if couplers else (6, 5),
+    )
+    for axes, ((shape, survey), sites) in zip(grid, surveys.items(), strict=True):
+        _draw_survey(axes, sites, places, couplers)
+        circuit = f"Circuit {shapes.index(shape) + 1}: " * (len(shapes) > 1)
+        axes.set_title(f"{circuit}Survey {survey + 1}", fontsize="medium")
+    verdicts = Counter(site.verdict for site in result.sites)
+    handles = [
+        Line2D([], [], color=colour, marker=marker, label=f"{label} ({verdicts[verdict]})")
+        for verdict, (colour, marker, label) in reversed(STYLES.items())
+        if verdict in verdicts
+    ]
+    grid[-1].legend(
+        handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
+    )
+    return figure
+
+
+def _chip_map(sites: Sequence[SurveyedSite]) -> tuple[dict[int, Array], list[tuple[int, int]]]:
+    """Where each qubit is drawn, and the couplers. A record holds no more than its sites.
+
+    Rigetti's lattice is recognised by its couplers. Any other chip is drawn as a ring.
+    """
+    used = {edge(*pair) for site in sites for pair in site.couplers}
+    lattice: Chip | None = find_profile(ARNS["rigetti"]).chip
+    # A short chain of ions also fits the lattice's rows.
+    no_chain = any(b - a > 1 or b >= find_profile(ARNS["ionq"]).n_qubits for a, b in used)
+    if lattice and no_chain and used <= lattice.edge_errors.keys():
+        width = max(b - a for a, b in lattice.edge_errors)
+        places = {q: np.array([q % width, -(q // width)]) for q in lattice.gate_errors}
+        return places, list(lattice.edge_errors)
+    count = max(qubit for site in sites for qubit in site.qubits) + 1
+    turns = 2 * pi * np.arange(count) / (count + 1)
+    return dict(enumerate(np.column_stack([np.sin(turns), np.cos(turns)]))), []
+
+
+def _draw_survey(
+    axes: Axes,
+    sites: Sequence[SurveyedSite],
+    places: dict[int, Array],
+    couplers: Sequence[tuple[int, int]],
+) -> None:
+    def draw(
+        qubits: Sequence[int],
+        pairs: Sequence[tuple[int, int]],
+        colour: str,
+        marker: str,
+        width: int,
+    ) -> None:
+        lines = [(places[first], places[second]) for first, second in pairs]
+        axes.add_collection(LineCollection(lines, colors=colour, linewidths=width, zorder=1))
+        points = np.array([places[qubit] for qubit in qubits]).reshape(-1, 2)
+        axes.scatter(*points.T, s=270 if marker in "ph" else 170, c=colour, marker=marker, zorder=2)
+
+    tried = {qubit for site in sites for qubit in site.qubits}
+    draw([qubit for qubit in places if qubit not in tried], couplers, FAINT, "o", 1)
+    for verdict, (colour, marker, _) in STYLES.items():
+        for site in sites:
+            if site.verdict == verdict:
+                draw(site.qubits, site.couplers, colour, marker, 4)
+    for qubit, place in places.items():
+        colour = "white" if qubit in tried else "0.3"
+        axes.text(*place, str(qubit), color=colour, fontsize=6, ha="center", va="center")
+    axes.set_aspect("equal")
+    axes.set_axis_off()
