@@ -64,10 +64,16 @@ def emulate(batch: CircuitBatch, faults: Faults, busy: frozenset[int], drifts: A
     `drifts[circuit, k]` multiplies the chance that measured qubit `k` is misread.
     """
     noise = _noise(faults, batch.qubits, busy)
-    found = np.empty((len(batch), 2 ** len(batch.measured_qubits)))
+    # A site runs the same row, and the same controls, many times over.
+    angles = [a for step in batch.gates for a in step.angles if isinstance(a, np.ndarray)]
+    rows = np.column_stack([np.zeros(len(batch)), *angles])
+    keys = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+    _, first, repeats = np.unique(keys, return_index=True, return_inverse=True)
+    found = np.empty((len(first), 2 ** len(batch.measured_qubits)))
     step = max(1, _CHUNK // max(peak_size(batch), 256))
-    for start in range(0, len(batch), step):
-        found[start : start + step] = _evolve(batch[start : start + step], noise)
+    for start in range(0, len(first), step):
+        found[start : start + step] = _evolve(batch[first[start : start + step]], noise)
+    found = found[repeats]
     misreads = faults.drifted_misreads(batch.measured_qubits, drifts)
     for k in range(len(batch.measured_qubits)):
         by_bit = found.reshape(len(batch), 2**k, 2, found.shape[1] >> (k + 1))

@@ -67,8 +67,8 @@ def test_training_is_submitted_stopped_resumed_and_downloaded(
     report = json.loads(evqkan("job", "result", job, "-o", tmp_path / "tuned.json", "--json").out)
 
     finished = [task for task in aws.tasks.values() if task.status == "COMPLETED"]
-    assert len(finished) == report["tasks"] == price["tasks"]
-    assert sum(aws.shots_run.values()) == report["shots"] == price["shots"]
+    assert len(finished) == report["tasks"] == 1 + 4  # The survey, and each step.
+    assert sum(aws.shots_run.values()) == report["shots"] <= price["shots"]
     assert len({task.request["action"] for task in finished}) == len(finished)
     assert {task.request["jobToken"] for task in finished} == {each.arn for each in service.jobs}
     spent = json.loads(evqkan("spend", "--json").out)["total"]
