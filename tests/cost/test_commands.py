@@ -12,6 +12,7 @@ import pytest
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.cli.main import main
 from braket_evqkan.cost.ledger import Ledger
+from tests.fake_aws.circuits import parse
 from tests.fake_aws.rules import RIGETTI
 
 TABLE = pd.DataFrame({"a": np.linspace(0, 1, 12), "y": np.linspace(0, 1, 12) ** 2})
@@ -63,6 +64,29 @@ def test_reworded_work_resumes_and_other_or_finished_work_is_refused(aws, evqkan
     assert (Path("out").read_text(), aws.bill) == (output, bill)
     evqkan(f"{command} --device rigetti --new-run")
     assert aws.bill > bill
+
+
+@pytest.mark.parametrize("when", ["between rounds", "before a resume"])
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("command", [PREDICT, TUNE])
+def test_work_goes_on_after_a_coupler_is_dropped(aws, evqkan, command, copies, when):
+    def recalibrate(task):
+        gates = (gate for program in task.programs for gate in parse(program["source"]).gates)
+        aws.devices[RIGETTI].drop_coupler(*next(q for _, _, q in gates if len(q) == 2))
+        aws.on_create = lambda task: None
+
+    model = EVQKANRegressor(n_qubits=2, n_layers=2, n_splines=4, max_iter=10)
+    model.fit(TABLE[["a"]], TABLE.y).save("model.json")
+    command += f" --device rigetti --copies {copies}"
+    aws.on_create, aws.hold = recalibrate, when == "before a resume"
+    if aws.hold:
+        evqkan(f"{command} --poll-timeout 1", 1)
+        aws.release()
+    assert "placed anew" in evqkan(command)
+    assert Ledger().spent == aws.bill
+    if command.startswith("predict"):
+        written = pd.read_csv("out")
+        assert (abs(written.prediction - model.predict(TABLE[2:5])) < 5 * written.stderr).all()
 
 
 def test_debiasing_sends_plain_gates(aws, evqkan):
