@@ -31,7 +31,7 @@ WORDINGS = (
     ["--device", "Rigetti", "--shots", "1000"],
     ["--device", RIGETTI, "--synthesis", "split", "--seed", "0"],
 )
-FAULTS = ("failed", "part", "gone", "cut", "forgotten", "no reply", "throttled", "price")
+FAULTS = ("failed", "part", "gone", "cut", "forgotten", "no reply", "throttled", "price", "coupler")
 COPIES = 2
 
 

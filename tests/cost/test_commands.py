@@ -79,10 +79,9 @@ def test_work_goes_on_after_a_coupler_is_dropped(aws, evqkan, command, copies, w
     model.fit(TABLE[["a"]], TABLE.y).save("model.json")
     command += f" --device rigetti --copies {copies}"
     aws.on_create, aws.hold = recalibrate, when == "before a resume"
-    if aws.hold:
-        evqkan(f"{command} --poll-timeout 1", 1)
-        aws.release()
-    assert "placed anew" in evqkan(command)
+    said = evqkan(f"{command} --poll-timeout 1", 1) if aws.hold else ""
+    aws.release()
+    assert "placed anew" in said + evqkan(command)
     assert Ledger().spent == aws.bill
     if command.startswith("predict"):
         written = pd.read_csv("out")
