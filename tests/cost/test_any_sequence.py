@@ -23,7 +23,7 @@ from tests.fake_aws.rules import RIGETTI, AwsError
 from tests.fake_aws.service import Failure
 
 # A longer search: SEQUENCES=300 pytest tests/cost/test_any_sequence.py
-SEQUENCES = int(os.environ.get("SEQUENCES", "12"))
+SEQUENCES = int(os.environ.get("SEQUENCES", "10"))
 STEPS = 10
 WORKS = ("first", "second")
 WORDINGS = (

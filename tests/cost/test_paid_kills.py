@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
-from decimal import Decimal
+from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,10 @@ from tests.fake_aws.service import Failure
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
 
 RANDOM_POINTS = 24
-# A set's fee, and one circuit's 250 shots: what sending one failed entry again costs.
-RETRY = Decimal("0.40625")
 
 
 class Trial:
-    """Two rounds in which one entry of a set fails, with no cent to spare in the cap."""
+    """A survey and two rounds, in which one entry of a set fails."""
 
     def __init__(self, servers, folder, monkeypatch):
         self.servers, self.folder, self.monkeypatch = servers, folder, monkeypatch
@@ -33,18 +31,20 @@ class Trial:
         model.save(folder / "model.json")
         table[:3].to_csv(folder / "rows.csv", index=False)
         self.exact = model.predict(table[:3])
-        self.estimate = estimate_cost(model, 3, "rigetti")
-        self.cap = self.estimate.total + RETRY
+        self.cap = estimate_cost(model, 3, "rigetti", copies=3).total
         self.output = folder / "out.csv"
         files = [folder / "model.json", folder / "rows.csv", "-o", self.output]
-        self.command = [*map(str, ["predict", *files, "--device=rigetti", "--max-cost", self.cap])]
+        options = ["--device=rigetti", "--copies=3", "--max-cost", self.cap]
+        self.command = [*map(str, ["predict", *files, *options])]
         self.context = multiprocessing.get_context("forkserver")
         self.context.set_forkserver_preload([doomed.__name__])
+        self.undisturbed = None
+        self.finish(self.start(line=0), exit_code=0)
 
     def start(self, line):
         self.aws = self.servers.reset()
         self.aws.failures.append(Failure((5,)))
-        self.monkeypatch.setenv("EVQKAN_HOME", str(self.folder / f"home{line}"))
+        self.monkeypatch.setenv("EVQKAN_HOME", mkdtemp(dir=self.folder))
         self.output.unlink(missing_ok=True)
         self.lines_run = self.context.RawValue("q", 0)
         arguments = (line, self.command, dict(os.environ), self.lines_run)
@@ -59,8 +59,10 @@ class Trial:
             assert main(self.command) == 0
         written = pd.read_csv(self.output)
         assert (abs(written.prediction - self.exact) < 5 * written.stderr).all()
-        assert self.aws.shots_run.total() == self.estimate.shots
-        assert self.aws.bill == Ledger().spent == self.cap
+        assert self.aws.bill == Ledger().spent <= self.cap
+        ending = self.aws.shots_run, self.aws.bill, self.output.read_text()
+        self.undisturbed = self.undisturbed or ending
+        assert ending == self.undisturbed
 
 
 @pytest.fixture
@@ -69,7 +71,6 @@ def trial(aws, aws_servers, tmp_path, monkeypatch):
 
 
 def test_a_kill_at_any_line_loses_nothing_and_pays_nothing_twice(trial):
-    trial.finish(trial.start(line=0), exit_code=0)
     # One point in each of as many equal stretches of the run.
     edges = np.linspace(1, trial.lines_run.value, RANDOM_POINTS + 1).astype(int)
     for line in np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist():
