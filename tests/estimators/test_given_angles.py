@@ -32,11 +32,9 @@ def test_shots_agree_within_their_error_bars(device, tmp_path):
 
 def test_two_layers_take_one_round_and_are_priced_as_one():
     X = RNG.random((6, 2))
-    spline = estimate_cost(
-        EVQKANRegressor(3, 2).untrained(X, X[:, 0]), X, device="ionq", shots=1000
-    )
-    given = estimate_cost(angle_model(3, 2), THETA, device="ionq", shots=1000)
-    assert 0.4 < given.total / spline.total < 0.6
+    splines = EVQKANRegressor(3, 2).untrained(X, X[:, 0])
+    assert estimate_cost(splines, X, device="sv1", shots=1000).shots == 2 * 6 * 1000
+    assert estimate_cost(angle_model(3, 2), THETA, device="sv1", shots=1000).shots == 6 * 1000
 
 
 def test_a_paid_run_keeps_to_its_cap_and_is_paid_for_once(aws):
