@@ -33,6 +33,7 @@ KINDS = {
     "curve": (*_OF_A_RUN, "columns"),
     "residuals": _OF_A_RUN,
     "price": ("X", "record", "devices"),
+    "chip": ("record",),
 }
 NEED_TARGETS = ("importance", "predictions")
 # Each option's keyword in those functions.
@@ -95,6 +96,8 @@ def run(args: argparse.Namespace) -> None:
     check_output(output, [args.model, source_file(args.data), args.record])
     if kind in NEED_TARGETS and not args.data:
         raise InputError(f"--kind {kind} needs DATA: a table with the features and the target.")
+    if kind == "chip" and not args.record:
+        raise InputError("--kind chip draws a run. Give its --record.")
     keywords = {}
     for flag, name in KEYWORDS.items():
         if getattr(args, flag) not in (None, []):
@@ -107,6 +110,7 @@ def run(args: argparse.Namespace) -> None:
     matplotlib.use("agg")  # No window is wanted, and there may be no display.
     from braket_evqkan import load, plots
     from braket_evqkan.plots.canvas import figure_format
+    from braket_evqkan.plots.performance import RunRows
 
     figure_format(output)
     model = load(args.model)
@@ -116,7 +120,10 @@ def run(args: argparse.Namespace) -> None:
         if args.record or "record" not in KINDS[kind]:  # A new run reports these itself.
             for line in model.schema_.encode(X).notes:
                 note(line)
-    figure = getattr(plots, f"plot_{kind}")(model, **keywords)
+    if kind == "chip":
+        figure = plots.plot_chip(RunRows.find(model, None, None, record=args.record).result)
+    else:
+        figure = getattr(plots, f"plot_{kind}")(model, **keywords)
     with warnings.catch_warnings(record=True, action="always") as caught:
         plots.save_figure(figure, output)
     if any("missing from" in str(warning.message) for warning in caught or ()):

@@ -111,5 +111,7 @@ def figure_format(path: PathLike) -> str:
 
 def save_figure(figure: Figure, path: PathLike) -> None:
     """Write `figure` to `path`, whose ending chooses PNG, PDF or SVG, whole or not at all."""
-    figure.savefig(content := io.BytesIO(), format=figure_format(path), dpi=150)
+    figure.savefig(
+        content := io.BytesIO(), format=figure_format(path), dpi=150, bbox_inches="tight"
+    )
     write_atomically(path, content.getvalue())

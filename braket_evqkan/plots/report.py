@@ -35,6 +35,7 @@ from braket_evqkan.model.analysis import EntanglementSummary, summarise_entangle
 from braket_evqkan.model.held_out import HeldOut
 from braket_evqkan.plots import effects, performance
 from braket_evqkan.plots.canvas import evenly
+from braket_evqkan.plots.chip import plot_chip
 from braket_evqkan.plots.performance import PRICED_DEVICES, RunRows
 from braket_evqkan.plots.sweep import ColumnSweep
 from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
@@ -104,7 +105,9 @@ class _Picture(NamedTuple):
             text.set_text("")
         unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         try:
-            figure.savefig(content := io.BytesIO(), format="svg", metadata=unsigned)
+            figure.savefig(
+                content := io.BytesIO(), format="svg", bbox_inches="tight", metadata=unsigned
+            )
         finally:
             plt.close(figure)
         address = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
@@ -284,6 +287,7 @@ class _Report:
             lambda: performance.draw_curve(estimator, self.X, self.y, run),
             lambda: performance.draw_predictions(estimator, run),
             lambda: performance.draw_residuals(estimator, run),
+            lambda: plot_chip(run.result),
         )
         return [picture for picture in map(_picture_if_any, figures) if picture]
 
@@ -302,7 +306,7 @@ class _Report:
     def run_rows(self) -> Lines:
         assert self.run
         run, rows = self.run, np.arange(min(len(self.run.x), LISTED_RUN_ROWS))
-        columns = {"row of the run's table": [f"{1 + row:,}" for row in run.result.rows[rows]]}
+        columns = {"row": [f"{1 + row:,}" for row in run.result.rows[rows]]}
         figures = {
             "exact": run.exact,
             "uncorrected": run.raw,

@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost, load, plots
+from braket_evqkan import (
+    EVQKANClassifier,
+    EVQKANRegressor,
+    analyse_record,
+    estimate_cost,
+    load,
+    plots,
+)
 from braket_evqkan.cost.money import dollars
 from braket_evqkan.errors import InputError
 from tests.tables.samples import evqkan, plants, saved
@@ -51,8 +58,9 @@ class Page(HTMLParser):
 
 
 def report(model, X, y, folder, **options):
+    open_before = plt.get_fignums()
     plots.save_report(model, X, y, path=folder / "report.html", **options)
-    assert plt.get_fignums() == []
+    assert plt.get_fignums() == open_before
     return Page(folder / "report.html")
 
 
@@ -90,6 +98,11 @@ def test_the_page_agrees_with_the_model_and_its_run(tmp_path):
     assert totals in [cells[1:] for cells in page.lines]
     assert "on an emulator (emulator:rigetti), not on a quantum computer" in page.words
     assert page.line("paid") == ["nothing"]
+    sites = analyse_record(record).sites
+    assert f"{sum(site.in_use for site in sites)} of {len(sites)} sites were used" in page.words
+    assert page.line(", ".join(map(str, sites[0].qubits)))[-1] == sites[0].verdict
+    assert evqkan("plot", model_file, "--kind", "chip", "--record", record).status == 0
+    assert "Give its --record" in evqkan("plot", model_file, "--kind", "chip").err
     assert float(page.lines[-1][3]) == pytest.approx(
         measured["prediction_height"].iloc[-1], abs=0.01
     )
@@ -137,6 +150,15 @@ def test_a_model_and_a_record_that_release_0_1_0_wrote(tmp_path):
     assert model.held_out_["summary"] in page.words
     assert ["exact", "1,000 shots", "linear", "constant"] in page.lines
     assert page.line("rows") == ["3"]
+
+
+def test_a_run_that_disagrees_with_the_model_says_so_at_the_top(tmp_path, monkeypatch):
+    model, record = load(FORMAT_1 / "model.json"), tmp_path / "run.json"
+    for limit in ("DISAGREEMENT_CHANCE", "POOR_COVERAGE"):  # No run can pass these.
+        monkeypatch.setattr(f"braket_evqkan.runs.predict.{limit}", 2)
+    model.run(TABLE[:5], "emulator:ionq", seed=0, record=record)
+    words = report(model, TABLE, None, tmp_path, record=record).words
+    assert "Do not rely on these results" in words.partition("No quantum advantage")[0]
 
 
 def test_a_paid_run_shows_its_price_and_not_the_account(aws, tmp_path):
