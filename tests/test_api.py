@@ -30,7 +30,7 @@ def public_functions():
                 yield member
 
 
-@pytest.mark.parametrize("function", public_functions(), ids=lambda f: f.__qualname__)
+@pytest.mark.parametrize("function", [*public_functions()], ids=lambda f: f.__qualname__)
 def test_every_argument_is_spelled_out_and_described(function):
     described = set(re.findall(r"\w+", inspect.getdoc(function) or ""))
     for name, parameter in inspect.signature(function).parameters.items():

@@ -100,6 +100,8 @@ class RunHeader(Document):
     kind: str = ""
     s3_folder: str = ""
     version: int = VERSION
+    # Never stored: it only finds the same work among the runs of an older release.
+    identity_in_format_1: str = Field("", exclude=True)
 
 
 class DeviceSnapshot(Document):

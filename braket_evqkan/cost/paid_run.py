@@ -161,6 +161,7 @@ def open_paid_run(
     identity: str,
     make_plan: Callable[[Profile], Workload],
     description: Mapping[str, Any] | None = None,
+    identity_in_format_1: str = "",
 ) -> Iterator[PaidRun]:
     """Start or resume the work `identity`, which must always ask for the same circuits.
 
@@ -179,6 +180,7 @@ def open_paid_run(
         device=offline.name,
         device_arn=offline.arn,
         identity=identity,
+        identity_in_format_1=identity_in_format_1,
         description=dict(description or {}),
         debias=payment.debias,
     )
@@ -278,6 +280,10 @@ def earlier_run(ledger: Ledger, work: RunHeader, payment: Payment) -> RunLog | N
     for run in same:
         if run.status == "finished" or (run.status == "abandoned" and run.tasks and run.cost):
             raise _already_paid(run, work)
+    for run in runs if work.identity_in_format_1 else ():
+        former = (run.identity, run.debias) == (work.identity_in_format_1, work.debias)
+        if former and run.status == "finished":
+            raise _paid_in_format_1(ledger.run(run.run))
     stopped = [run for run in runs if _is_stopped(run) and run.tasks and work.device_arn]
     if others := [run for run in begun if run.status == "running"] or stopped:
         raise _left_unfinished(ledger.run(others[0].run), work)
@@ -365,6 +371,19 @@ def _already_paid(run: RunSummary, work: RunHeader) -> RepeatError:
         f"{'Job' if run.is_job else 'Run'} {run.run} has already paid {dollars(run.cost)} for this "
         f"work{'' if finished else ', and was then abandoned'}. Nothing was sent.\n"
         f"To {'get its results again for free' if finished else 'finish it after all'}, {way}.\n"
+        f"To pay for new shots, pass {option('resume', False)}."
+    )
+
+
+def _paid_in_format_1(run: RunLog) -> RepeatError:
+    """Its circuits were not today's, so its shots can be read again but not replayed."""
+    way = f"Its results are in {run.folder}."
+    if run.header.job or run.record_path.exists():
+        command = "job result" if run.header.job else "runs analyse"
+        way = f"To get its results again for free, run `evqkan {command} {run.id}`."
+    return RepeatError(
+        f"Run {run.id} has already paid {dollars(run.spent)} for this work, under release "
+        f"{run.header.release}. Nothing was sent.\n{way}\n"
         f"To pay for new shots, pass {option('resume', False)}."
     )
 

@@ -390,6 +390,7 @@ def submit(work: Work, quote: JobQuote, resume: bool | str, kept: KeptFile) -> H
         device=profile.name,
         device_arn=profile.arn if profile.paid else None,
         identity=identity_of(description),
+        identity_in_format_1=work.identity_in_format_1(terms.debias),
         description=description,
         debias=terms.debias,
         kind=work.kind,

@@ -96,6 +96,6 @@ def open_device(plan: _Plan, payment: Payment) -> Iterator[OpenDevice[_Plan]]:
     def workload_on(profile: Profile) -> Workload:
         return planned_on(profile).workload
 
-    name = plan.profile.name
-    with open_paid_run(name, payment, plan.identity, workload_on, plan.description) as paid:
+    name, former = plan.profile.name, plan.identity_in_format_1(payment.debias)
+    with open_paid_run(name, payment, plan.identity, workload_on, plan.description, former) as paid:
         yield OpenDevice(planned_on(paid.profile), paid, generator, paid)

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from typing import NamedTuple, Self
@@ -83,6 +83,10 @@ class Plan(ABC):
     @abstractmethod
     def _choices(self) -> dict[str, JsonValue]:
         """What was decided for this kind of work, with None for a choice that changes nothing."""
+
+    def identity_in_format_1(self, debias: bool = False) -> str:
+        """What ledgers and checkpoints of format 1 call this work, if it is worded the same."""
+        return ""
 
     def calibration(self) -> list[Request]:
         """The circuits that measure readout errors along with the first round."""
@@ -238,6 +242,11 @@ class PredictionPlan(Plan):
                 f"{MAX_RECORDED_CIRCUITS:,}. Run the table in parts."
             )
 
+    def identity_in_format_1(self, debias: bool = False) -> str:
+        options = asdict(self.options) | ({"native": True} if debias else {})
+        del options["copies"]
+        return digest(self.rows.x, after=[fingerprint(self.model), options])
+
     def _choices(self) -> dict[str, JsonValue]:
         options, shapes = self.options, self.schedule.shapes
         each = [shots_per_circuit(self.schedule.shots[0], s.strata, self.profile) for s in shapes]
@@ -357,9 +366,9 @@ def require_runnable(shapes: Sequence[Shape], setup: DeviceSetup) -> None:
             require_simulable(setup.template(shape), setup.profile)
 
 
-def digest(*arrays: Array) -> str:
-    """The SHA-256 of these numbers, the same on every machine."""
-    found = sha256()
+def digest(*arrays: Array, after: JsonValue = None) -> str:
+    """The SHA-256 of these numbers, `after` some JSON if given, the same on every machine."""
+    found = sha256(b"" if after is None else json.dumps(after, sort_keys=True).encode())
     for array in arrays:
         found.update(np.ascontiguousarray(array, dtype="<f8").data)
     return found.hexdigest()

@@ -1,13 +1,10 @@
 """The checkpoint file: all that training needs to go on as if it had never stopped."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
-from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
 from braket_evqkan import __version__
@@ -15,7 +12,6 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.documents import Document, Matrix, Stored, Vector
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike
-from braket_evqkan.model.file import fingerprint
 from braket_evqkan.model.model import HistoryEntry
 from braket_evqkan.runs.measure import Measurer
 from braket_evqkan.runs.side_by_side import SiteMeasurer
@@ -121,7 +117,7 @@ def read_checkpoint(path: PathLike, plan: TrainingPlan) -> Checkpoint | None:
     saved = Checkpoint.read(path)
     if saved.work not in (
         replace(plan, steps_done=saved.inherited_steps).identity,
-        identity_in_format_1(plan),
+        plan.identity_in_format_1(),
     ):
         raise InputError(
             f"{path} is the checkpoint of another model, other rows or other options. Repeat its "
@@ -130,13 +126,3 @@ def read_checkpoint(path: PathLike, plan: TrainingPlan) -> Checkpoint | None:
     if saved.params.shape != plan.start.params.shape:
         raise InputError(f"{path} is damaged (its parameters do not fit the model). {saved.FIX}")
     return saved
-
-
-def identity_in_format_1(plan: TrainingPlan) -> str:
-    """Format 1 knew its work by the options as they were typed."""
-    settings = {name: value for name, value in plan.settings.items() if name != "copies"}
-    work = [fingerprint(plan.start), plan.options.device, settings]
-    found = sha256(json.dumps(work, sort_keys=True).encode())
-    for array in (plan.objective.x, plan.objective.loss.targets):
-        found.update(np.ascontiguousarray(array, dtype="<f8").data)
-    return found.hexdigest()

@@ -29,7 +29,6 @@ from braket_evqkan.runs.side_by_side import SiteMeasurer
 from braket_evqkan.runs.survey import SurveyedSite, describe_survey
 from braket_evqkan.training.device.checkpoint import (
     Checkpoint,
-    identity_in_format_1,
     read_checkpoint,
 )
 from braket_evqkan.training.device.objective import DeviceObjective
@@ -184,7 +183,7 @@ def tune(
     if checkpoint is not None:
         check_output(checkpoint)
         saved = read_checkpoint(checkpoint, plan)
-    if saved and saved.run_id and saved.work == identity_in_format_1(plan) and payment.resume:
+    if saved and saved.run_id and saved.work == plan.identity_in_format_1() and payment.resume:
         # Its ledger holds other circuits than today's, and so cannot be replayed.
         if finished := _finished_report(Ledger(payment.ledger), saved.run_id):
             notes.say([f"Run {saved.run_id} has finished this training. Nothing was sent."])
