@@ -23,8 +23,8 @@ MIN_CONTROL_SHOTS = 40
 LOOSE_BUNDLE = 250
 # Spare slots make the shots fit better, but each costs our own time and room in the ledger.
 FREE_SLOTS, SLOTS_PER_CIRCUIT = 12_000, 1.15
-# Rows with unlike shots are laid out apart, once there are this many circuits for each group.
-GROUP_CIRCUITS, MAX_GROUPS = 2500, 16
+# Rows with unlike shots are laid out apart, in groups that fill about this many wide circuits.
+GROUP_CIRCUITS, MAX_GROUPS = 75, 16
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def lay_out(
     """Lay out `rows[k]` rows of `strata` circuits that need `levels[k]` shots, which ascend."""
     asked, counts = np.array(levels), np.array(rows)
     circuits = strata * sum(rows)
-    n_groups = min(max(circuits // GROUP_CIRCUITS, 1), MAX_GROUPS)
+    n_groups = min(max(circuits // (GROUP_CIRCUITS * room.n_sites), 1), MAX_GROUPS)
     groups = (np.cumsum(counts) - counts) * n_groups // sum(rows)
     slots_per_row = max(FREE_SLOTS, SLOTS_PER_CIRCUIT * circuits) / sum(rows)
     return tuple(
@@ -108,10 +108,12 @@ def _cheapest(
     slots = slots_for(levels, shots[:, None], strata)
     controls = np.zeros(len(shots), dtype=int)
     if room.control_noise:
-        # A row's slots average out the errors of as many calibrations as they have sites.
+        # A row's slots average out the errors of as many calibrations as they have sites,
+        # and about half of the error cancels between the circuits that share one.
         filled = np.minimum(slots @ rows / room.n_sites, capacity)
-        shared = room.control_noise * np.clip(slots @ rows / n_rows / room.n_sites, 1, capacity)
-        wanted = np.maximum(np.sqrt(shared * filled), MIN_CONTROL_SHOTS * room.moment / shots)
+        shared = room.control_noise * np.clip(slots @ rows / n_rows / room.n_sites / 2, 1, capacity)
+        fewest = MIN_CONTROL_SHOTS * room.moment / max(packing.min_shots, MIN_SLOT_SHOTS)
+        wanted = np.maximum(np.sqrt(shared * filled), fewest)
         controls = 2 * np.ceil(np.minimum(wanted, capacity / 3) / 2).astype(int)
         if room.precise:
             slots = slots_for(levels * (1 + shared / controls)[:, None], shots[:, None], strata)
@@ -121,8 +123,10 @@ def _cheapest(
     circuits = (wide + bundles * extra).astype(float)
     price = circuits * shots + packing.fee_in_shots * (bundles if sets else circuits)
 
-    roomy = slots @ rows <= slots_per_row * n_rows
-    best = np.where(roomy, price, np.inf).argmin() if roomy.any() else -1
+    taken, allowed = slots @ rows, slots_per_row * n_rows
+    if taken.min() > allowed:  # The shots of a slot have reached their limit.
+        allowed = 2 * taken.min()
+    best = np.where(taken <= allowed, price, np.inf).argmin()
     figures = (int(each[best]) for each in (shots, wide, bundles, controls))
     return SlotLayout(tuple(levels.tolist()), tuple(slots[best].tolist()), *figures)
 

@@ -416,13 +416,16 @@ def schedule_notes(schedule: Schedule, options: RunOptions, profile: Profile) ->
     notes, shapes = [], schedule.shapes
     asked = tally_shots(schedule.shots)[0][0]
     strata = {shape.strata for shape in shapes}
-    run = max(k * shots_per_circuit(asked, k, profile) for k in strata)
-    if asked < max(strata) * profile.min_shots and run > asked and profile.min_shots > 1:
+    setup = DeviceSetup(profile, options)
+    least = setup.least_shots
+    run = max(k * max(shots_per_circuit(asked, k, profile), least) for k in strata)
+    if asked < max(strata) * least and run > asked and least > 1:
+        rule = f"{profile.name} takes" if least == profile.min_shots else "A site takes"
         notes.append(
-            f"{profile.name} takes at least {profile.min_shots:,} shots a circuit, which raises "
-            f"{asked:,} shots for a row to {run:,}."
+            f"{rule} at least {least:,} shots a circuit, which raises {asked:,} shots for a row "
+            f"to {run:,}."
         )
-    elif run > asked and not options.precision:
+    elif run > asked and not (options.precision or setup.uses_sites):
         notes.append(f"{asked:,} shots become {run:,}, equal shares for {max(strata)} circuits.")
     if options.synthesis == "split" and 1 in strata:
         notes.append("Settings with X or Y on an index qubit cannot be split, and run as compact.")

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy.special import bdtr, chdtrc
 
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.errors import InputError, option
@@ -31,8 +30,6 @@ PRECISION_SLACK = 1.5
 SIMULATED_CHUNK_ROWS = 128
 # A run that would just pass its estimate takes these shares of its shots, rather than stop.
 THRIFT = (1.0, 0.95, 0.9, 0.85)
-# Results disagree with the model if chance explains them this rarely, and they are well off.
-DISAGREEMENT_CHANCE, POOR_COVERAGE, POOR_MISFIT = 1e-3, 0.88, 2.0
 
 
 class Notes(list[str]):
@@ -171,16 +168,14 @@ def _warnings_about(plan: PredictionPlan, result: RunResult) -> list[str]:
 
 def _compare(result: RunResult, notes: Notes) -> None:
     """Say how well a noisy run agrees with the exact model, and plainly when it does not."""
-    distance, coverage, misfit, count = result.agreement
-    if not count:
+    agreement = result.agreement
+    if not agreement.values:
         return
     found = (
-        f"The results lie {distance:.2g} from the exact model's (root mean square), and "
-        f"{coverage:.0%} are within their 95% error bars."
+        f"The results lie {agreement.distance:.2g} from the exact model's (root mean square), and "
+        f"{agreement.coverage:.0%} are within their 95% error bars."
     )
-    too_few = bdtr(round(coverage * count), count, 0.95) < DISAGREEMENT_CHANCE
-    too_far = chdtrc(count, misfit * count) < DISAGREEMENT_CHANCE**2
-    if (too_few and coverage < POOR_COVERAGE) or (too_far and misfit > POOR_MISFIT):
+    if agreement.poor:
         warning = (
             f"This run does NOT agree with the exact model. {found} The device erred in a way that "
             "its controls did not show, and more shots will not help. Do not rely on these results."

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtr, chdtrc
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.display import Displayed, View, where_run
@@ -36,6 +37,15 @@ class Agreement(NamedTuple):
     coverage: float
     misfit: float
     values: int
+
+    @property
+    def poor(self) -> bool:
+        """Whether the values are well off, and chance hardly explains it."""
+        if not self.values:
+            return False
+        too_few = bdtr(round(self.coverage * self.values), self.values, 0.95) < 1e-3
+        too_far = chdtrc(self.values, self.misfit * self.values) < 1e-6
+        return bool((too_few and self.coverage < 0.88) or (too_far and self.misfit > 2))
 
 
 @dataclass(eq=False, kw_only=True, repr=False)

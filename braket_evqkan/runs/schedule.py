@@ -17,6 +17,7 @@ from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.shape import Shape, split_applies
 from braket_evqkan.cost.batching import Demand
 from braket_evqkan.cost.payment import Payment, resolve_profile
+from braket_evqkan.cost.slots import MIN_SLOT_SHOTS
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.compiler import Template, calibration_circuits, compile_shape, is_native
 from braket_evqkan.devices.placement import estimated_fidelity
@@ -181,10 +182,12 @@ def _split_pays(network: Network, n_layers: int, shots: Array, setup: "DeviceSet
         return False  # Each circuit is billed a minimum time, and there is no noise to save.
     widths = np.array([replace(compact, synthesis="split").width, compact.width])
     at_once = np.minimum(setup.most_sites, profile.n_qubits // widths)
+    if setup.uses_sites and profile.program_sets:  # The least shots cost next to nothing here.
+        return True
     if at_once[0] >= strata and not setup.options.precision:
         return True
     levels, rows = tally_shots(shots)
-    taken = np.maximum(levels, [[strata * profile.min_shots], [profile.min_shots]]) @ rows / at_once
+    taken = np.maximum(levels, [[strata * setup.least_shots], [setup.least_shots]]) @ rows / at_once
     return bool(taken[0] <= taken[1])
 
 
@@ -241,6 +244,11 @@ class DeviceSetup:
         if self.profile.own_device or not self.uses_sites:
             return 1
         return self.profile.n_qubits if self.options.copies == "auto" else self.options.copies
+
+    @property
+    def least_shots(self) -> int:
+        """The fewest shots that a circuit gets."""
+        return max(self.profile.min_shots, MIN_SLOT_SHOTS * self.uses_sites)
 
     def template(self, shape: Shape, scale: int = 1) -> Template:
         return compile_shape(shape, self.profile, native=self.options.native, fold=scale)

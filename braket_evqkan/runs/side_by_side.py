@@ -77,12 +77,15 @@ def site_workload(
     expected = (survey, *rounds_on(listed))
     if not setup.profile.paid:
         return Workload(setup.profile, expected, True, tuple(notes))
-    # Every survey is allowed for where all sites may well fail, or the rest could not pay for them.
-    rough, packing = rounds_on(partial(listed_outlook, setup, rough=True)), list_packing(setup)
+    # On many sites, a day that needs every survey is a bad one, which the total need not cover.
     few = min(outlook.n_sites for outlook in outlooks) < MANY_SITES
-    least = MAX_SURVEYS - packing.weigh(rough) // packing.weigh([survey])
-    surveys = replace(survey, repeats=MAX_SURVEYS if few else max(2, least))
-    return Workload(setup.profile, (surveys, *rough), True, tuple(notes), expected)
+    rough = rounds_on(partial(listed_outlook, setup, rough=True))
+    most = max(
+        (replace(survey, repeats=MAX_SURVEYS if few else 2), *rough),
+        (replace(survey, repeats=MAX_SURVEYS), *expected[1:]),
+        key=list_packing(setup).weigh,
+    )
+    return Workload(setup.profile, most, True, tuple(notes), expected)
 
 
 def site_rounds(
@@ -185,8 +188,6 @@ class SiteMeasurer(Measurer):
         self._sampler, self.setup, self.sites = sampler, setup, list(sites)
         self._outlooks: dict[Shape, Outlook] = {}
         self._decoder = SiteDecoder(self.sites, self.scales)
-        # Sites before this one were chosen by a calibration that the device has since replaced.
-        self._current = 0
         self.rounds: list[SiteRound] = []
         self.warnings: list[str] = []
 
@@ -324,14 +325,15 @@ class SiteMeasurer(Measurer):
 
     def _in_use(self, shape: Shape) -> list[int]:
         """The numbers of the sites that run `shape`, in the order in which slots are dealt."""
-        numbered = islice(enumerate(self.sites), self._current, None)
+        numbered = ((k, site) for k, site in enumerate(self.sites) if not site.outdated)
         used = [k for k, site in numbered if site.in_use and site.shape == shape]
         used.sort(key=lambda k: self.sites[k].noise)
         return [used[k] for k in np.argsort(np.arange(len(used)) * _GOLDEN % 1)]
 
     def _start_over(self, change: Recalibrated) -> None:
         self.setup = replace(self.setup, profile=change.profile)
-        self._current, self._outlooks = len(self.sites), {}
+        self.sites[:] = [site.model_copy(update={"outdated": True}) for site in self.sites]
+        self._outlooks.clear()
 
     def _at_least_one(self, sites: list[SurveyedSite]) -> list[SurveyedSite]:
         """Where no site works, a paid run stops, and a free one shows what the best would give."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import exp, log1p, prod
+from math import exp, log, log1p, prod
 from typing import Literal, Self
 
 import numpy as np
@@ -31,14 +31,20 @@ from braket_evqkan.devices.sites import (
     spaced_sites,
 )
 from braket_evqkan.documents import Stored
-from braket_evqkan.measurement.controls import RemainingBias, SiteCalibration, control_angles
+from braket_evqkan.measurement.controls import (
+    MIN_SIGNAL,
+    RemainingBias,
+    SiteCalibration,
+    control_angles,
+)
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.runs.schedule import DeviceSetup
 
 # A rough day, against the calibration: the factors on gate and readout errors, and the share of
-# couplers that are broken on a lattice and among ions. docs/devices.md gives the sources.
-ROUGH_GATES, ROUGH_READOUT = 2.2, 1.2
+# couplers that are broken on a lattice and among ions. docs/devices.md gives the sources. The worse
+# readout is mostly from 1 to 0, which postselection on 0 hardly feels.
+ROUGH_GATES, ROUGH_READOUT = 1.85, 1.0
 BROKEN_COUPLERS, BROKEN_PAIRS = 1 / 8, 1 / 25
 # The share of rough days on which the first survey keeps fewer sites than `total` allows for.
 # Replacements make up for those, and with a precision so can slightly fewer shots.
@@ -60,9 +66,10 @@ MIN_CONTRAST = 0.5
 # A site whose shots are this many times noisier than the median site's is left out.
 MAX_NOISINESS = 2.5
 
-# The bias that remains, as shares of the signal lost: fitted to depolarising, decaying and coherent
-# noise on one and two layers. The second pair is for gate noise that no control corrects.
-CORRECTED_BIAS, UNCORRECTED_BIAS, READOUT_BIAS = (0.003, 0.07), (0.15, 0.1), 0.35
+# The floor and slope of the bias that remains, as shares of the signal that is lost. They were
+# fitted to depolarising, decaying and coherent noise on one and two layers.
+SPLIT_BIAS, UNSPLIT_BIAS, UNCORRECTED_BIAS = (0.003, 0.05), (0.005, 0.15), (0.15, 0.1)
+READOUT_BIAS = 0.3
 
 Verdict = Literal["used", "weak signal", "unreadable", "noisy", "spare", "failed later"]
 
@@ -82,13 +89,6 @@ class Outlook:
     misread: float = 0.0
     moments: tuple[float, float] = (1.0, 1.0)
 
-    def bias(self, setup: DeviceSetup) -> RemainingBias:
-        """The bias to expect of an output whose last round runs here."""
-        lost, corrects = max(1 / max(self.signal, 0.05) - 1, 0.01), setup.options.readout_correction
-        floor, slope = CORRECTED_BIAS if corrects and setup.uses_sites else UNCORRECTED_BIAS
-        readout = 0.0 if corrects else READOUT_BIAS * self.misread
-        return RemainingBias(floor * lost + readout, slope * lost + readout)
-
 
 Outlooks = Callable[[Shape], Outlook]
 
@@ -99,7 +99,17 @@ def worst_bias(
     """The bias to expect of outputs that are measured with `shapes`; None without noise."""
     if not setup.profile.noisy:
         return None
-    return max((outlooks(shape).bias(setup) for shape in shapes), key=lambda bias: bias.slope)
+    corrects = setup.options.readout_correction
+
+    def bias(shape: Shape) -> RemainingBias:
+        outlook, (floor, slope) = outlooks(shape), UNCORRECTED_BIAS
+        if corrects and setup.uses_sites:
+            floor, slope = SPLIT_BIAS if shape.strata > 1 else UNSPLIT_BIAS
+        lost = -log(min(max(outlook.signal, MIN_SIGNAL), 0.99))
+        readout = 0.0 if corrects else READOUT_BIAS * outlook.misread
+        return RemainingBias(floor * lost + readout, slope * lost + readout)
+
+    return max(map(bias, shapes), key=lambda one: one.slope)
 
 
 def listed_outlook(setup: DeviceSetup, shape: Shape, *, rough: bool = False) -> Outlook:
@@ -118,18 +128,20 @@ def _listed_outlook(setup: DeviceSetup, shape: Shape, rough: bool) -> Outlook:
         return Outlook(1, 0, 0)
     template, chip = setup.template(shape), setup.profile.chip
     sites = first_sites(setup, shape)
-    on_gates, on_readout = (ROUGH_GATES, ROUGH_READOUT) if rough else (1, 1)
+    n_sites, on_gates, on_readout = len(sites), 1.0, 1.0
+    if rough:
+        if chip and n_sites > 1:
+            broken = BROKEN_PAIRS if chip.fully_connected else BROKEN_COUPLERS
+            whole = (1 - broken) ** len(couplers(template, sites[0]))
+            unlucky = UNLUCKY_WITH_PRECISION if setup.options.precision else UNLUCKY
+            n_sites = max(int((bdtr(np.arange(n_sites), n_sites, whole) < unlucky).sum()), 1)
+        luck = 1 + n_sites**-0.5  # The errors of a few sites stray further from their mean.
+        on_gates, on_readout = ROUGH_GATES * luck, ROUGH_READOUT * luck
     figures = []
     for site in sites:
         lost, misreads = _listed_errors(template, site, alone=len(sites) == 1)
         figures.append(_noise(shape, template.layout, lost * on_gates, misreads, on_readout))
     signal, misread, *moments = np.exp(np.log(figures).mean(axis=0)).tolist()
-    n_sites = len(sites)
-    if rough and chip and n_sites > 1:
-        broken = BROKEN_PAIRS if chip.fully_connected else BROKEN_COUPLERS
-        whole = (1 - broken) ** len(couplers(template, sites[0]))
-        unlucky = UNLUCKY_WITH_PRECISION if setup.options.precision else UNLUCKY
-        n_sites = max(int((bdtr(np.arange(n_sites), n_sites, whole) < unlucky).sum()), 1)
     batch = template.example
     return Outlook(n_sites, batch.n_gates, len(batch.qubits), signal, misread, tuple(moments))
 
@@ -175,7 +187,7 @@ def _noise(
 ) -> tuple[float, ...]:
     """The signal, the chance of a misread and the two moments, under depolarising noise."""
     errors = {qubit: min(max(factor * error, 1e-9), 0.25) for qubit, error in misreads.items()}
-    signal = max(exp(-0.95 * lost), 0.05)
+    signal = max(exp(-0.95 * lost), MIN_SIGNAL)
     survival = signal**0.75
     gains = {qubit: (1 - 2 * error) ** -2 for qubit, error in errors.items()}
     weight = prod(((1 - errors[q]) ** 3 + errors[q] ** 3) * gains[q] for q in layout.postselected)
@@ -213,6 +225,7 @@ class SurveyedSite(Stored):
         verdict: "used"; dropped for a "weak signal", as "unreadable" or as "noisy"; "spare" if it
             worked but another survey's sites were used; or "failed later" if it was used and
             the controls that ran with the rows fell short.
+        outdated: Whether the device was recalibrated after this, so that sites were chosen anew.
     """
 
     shape: Shape
@@ -225,6 +238,7 @@ class SurveyedSite(Stored):
     signal: float
     noise: float
     verdict: Verdict
+    outdated: bool = False
 
     @property
     def in_use(self) -> bool:
@@ -283,7 +297,7 @@ def least_signal(setup: DeviceSetup, shape: Shape) -> float:
     """The signal below which a site counts as broken. A user's own device is taken as it is."""
     if setup.profile.own_device:
         return 0.0
-    return exp(-SIGNAL_SLACK) * _listed_outlook(setup, shape, True).signal
+    return exp(-SIGNAL_SLACK) * _listed_outlook(setup, shape, False).signal ** (1.2 * ROUGH_GATES)
 
 
 class Survey:
