@@ -1,7 +1,7 @@
 """Count how often `value ± 1.96 stderr` holds the exact value, over freshly trained models.
 
 Every model learns another random function, so the figures belong to no model in particular.
-The tables stand in docs/shots.md. It takes about a minute.
+The tables stand in docs/shots.md. It takes about two minutes.
 """
 
 import argparse
@@ -68,9 +68,9 @@ CASES = {
 
 MITIGATIONS: dict[str, dict[str, Any]] = {
     "none": {"readout_correction": False},
-    "readout": {},
-    "readout, extrapolation": {"extrapolation": True},
-    "readout, 4 reference rows": {"reference_rows": 4},
+    "default": {},
+    "+ extrapolation": {"extrapolation": True},
+    "+ 4 reference rows": {"reference_rows": 4},
 }
 
 
@@ -122,7 +122,7 @@ def mitigated(models: int, generator: np.random.Generator, folder: Path) -> str:
         shares = []
         for _ in range(models):
             model = regressor(n_layers=layers)(generator)
-            for x in generator.random((REPEATS, 8, FEATURES)):
+            for x in generator.random((5, TEST_ROWS, FEATURES)):
                 shares.append(
                     [coverage(model, x, generator, **run, **m) for m in MITIGATIONS.values()]
                 )

@@ -23,7 +23,7 @@ SHOTS = (400, 1000, 4000, 16_000, 64_000)
 STUDY_SHOTS = 4000
 MITIGATIONS: dict[str, dict[str, Any]] = {
     "raw": {"readout_correction": False},
-    "readout (default)": {},
+    "default": {},
     "+ extrapolation": {"extrapolation": True},
     "+ 8 reference rows": {"reference_rows": 8},
 }
@@ -83,7 +83,7 @@ def report(study: Study, devices: dict[str, str]) -> Iterator[str]:
         [[f"{n:,}", *(study.mean(shots=n, **c) for c in columns.values())] for n in SHOTS],
     )
 
-    yield f"### Against synthesis, at {STUDY_SHOTS:,} shots\n"
+    yield f"### Against synthesis, at {STUDY_SHOTS:,} shots on one site\n"
     yield table(
         ["", "two-qubit gates", *MITIGATIONS],
         [
@@ -91,7 +91,9 @@ def report(study: Study, devices: dict[str, str]) -> Iterator[str]:
                 f"{name}, `{synthesis}`",
                 study.two_qubit_gates(device, synthesis),
                 *(
-                    study.mean(device=device, shots=STUDY_SHOTS, synthesis=synthesis, **options)
+                    study.mean(
+                        device=device, shots=STUDY_SHOTS, synthesis=synthesis, copies=1, **options
+                    )
                     for options in MITIGATIONS.values()
                 ),
             ]

@@ -465,6 +465,8 @@ def _standing(run: RunLog, payment: Payment) -> str:
     if queued:
         lines.append(f"To cancel them: evqkan runs cancel {run.id}")
     how = "run the same command again, or add"
+    if payment.max_cost is not None and run.state.quoted > payment.max_cost:
+        how = "run the command again with the higher cap, and if you like with"
     if not payment.resume:
         how = f"replace {option('resume', False)} with"
     lines.append(f"To resume without paying twice, {how} {option('resume', run.id)}.")

@@ -55,11 +55,12 @@ def spaced_sites(
     if not (chip and template.example.verbatim):
         return ()
     if chip.fully_connected:
-        # Each attempt pairs the ions differently, which a broken pair does not survive.
         ions = np.roll(chip.live_qubits, -len(failed)).tolist()
-        groups = _cut_up(ions, min(width + gap, len(ions)))
-        turned = (tuple(np.roll(group[:width], len(failed)).tolist()) for group in groups)
-        return tuple(site for site in turned if site not in failed)[:most]
+        groups = (group[:width] for group in _cut_up(ions, min(width + gap, len(ions))))
+        # Turning a site that failed pairs its ions differently.
+        turns = ([group[k:] + group[:k] for k in range(width)] for group in groups)
+        fresh = (next((site for site in sites if site not in failed), None) for sites in turns)
+        return tuple(filter(None, fresh))[:most]
     suspects = {qubit for site in failed for qubit in site}
 
     def promise(candidate: _Candidate) -> float:

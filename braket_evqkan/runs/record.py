@@ -89,14 +89,33 @@ class _Measurement(Stored):
         )
 
 
+# For each circuit, the shots of every outcome in binary order, or for a wide site those by bits.
+_SiteCounts = list[list[int | float]] | list[dict[str, int | float]]
+_MAX_LISTED_QUBITS = 6
+
+
+def _packed(counts: Counts) -> _SiteCounts:
+    if (width := len(counts.measured_qubits)) > _MAX_LISTED_QUBITS:
+        return counts.to_dicts()
+    numbers = counts.outcomes @ 2 ** np.arange(width)[::-1]
+    return (counts.table @ np.eye(2**width, dtype=int)[numbers]).tolist()
+
+
+def _unpacked(qubits: Sequence[int], packed: _SiteCounts) -> Counts:
+    def by_bits(shots: Sequence[float]) -> dict[str, float]:
+        return {f"{outcome:0{len(qubits)}b}": n for outcome, n in enumerate(shots) if n}
+
+    return Counts.from_dicts(qubits, [by_bits(e) if isinstance(e, list) else e for e in packed])
+
+
 class _SiteReading(Stored):
     """One site in one bundle. Its counts have the measured qubits of the site's survey."""
 
     site: NonNegativeInt
     circuits: list[Annotated[int, Field(ge=-1, lt=2**63)]]
-    counts: list[dict[str, int | float]]
-    readout: list[dict[str, int | float]] | None
-    controls: list[dict[str, int | float]] | None
+    counts: _SiteCounts
+    readout: _SiteCounts | None
+    controls: _SiteCounts | None
     failed: bool
 
     @classmethod
@@ -104,19 +123,18 @@ class _SiteReading(Stored):
         return cls.model_construct(
             site=reading.site,
             circuits=reading.circuits.tolist(),
-            counts=reading.counts.to_dicts(),
-            readout=reading.readout and reading.readout.to_dicts(),
-            controls=reading.controls and reading.controls.to_dicts(),
+            counts=_packed(reading.counts),
+            readout=reading.readout and _packed(reading.readout),
+            controls=reading.controls and _packed(reading.controls),
             failed=reading.failed,
         )
 
     def reading(self, sites: Sequence[SurveyedSite]) -> SiteReading:
         qubits = sites[self.site].readout.measured_qubits
         readout, controls = (
-            Counts.from_dicts(qubits, each) if each else None
-            for each in (self.readout, self.controls)
+            _unpacked(qubits, each) if each else None for each in (self.readout, self.controls)
         )
-        counts = Counts.from_dicts(qubits, self.counts)
+        counts = _unpacked(qubits, self.counts)
         return SiteReading(
             self.site, np.array(self.circuits), counts, readout, controls, self.failed
         )
@@ -143,7 +161,7 @@ class _SiteRound(Stored):
             and {sites[one.site].shape} == shapes
             and 0 < len(one.circuits) == len(one.counts)
             and max(one.circuits) < size
-            and (one.controls is None or (all(one.controls) and len(one.controls) % 2 == 0))
+            and (one.controls is None or (len(one.controls) % 2 == 0))
             for each in self.readings
             for one in each
         )

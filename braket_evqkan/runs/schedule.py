@@ -184,7 +184,7 @@ def _split_pays(network: Network, n_layers: int, shots: Array, setup: "DeviceSet
     at_once = np.minimum(setup.most_sites, profile.n_qubits // widths)
     if setup.uses_sites and profile.program_sets:  # The least shots cost next to nothing here.
         return True
-    if at_once[0] >= strata and not setup.options.precision:
+    if at_once[0] >= 1.5 * strata and not setup.options.precision:
         return True
     levels, rows = tally_shots(shots)
     taken = np.maximum(levels, [[strata * setup.least_shots], [setup.least_shots]]) @ rows / at_once

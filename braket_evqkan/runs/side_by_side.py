@@ -22,7 +22,7 @@ from braket_evqkan.cost.slots import READOUT_CIRCUITS, Room, SlotLayout, lay_out
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.sampler import Recalibrated, Request, Sampler
 from braket_evqkan.devices.sites import side_by_side
-from braket_evqkan.errors import EVQKANError
+from braket_evqkan.errors import EVQKANError, option
 from braket_evqkan.measurement.controls import SiteCalibration, SiteCounts, decode_sites
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.estimate import Estimate
@@ -347,7 +347,7 @@ class SiteMeasurer(Measurer):
         if self.setup.profile.paid:
             raise SurveyError(
                 f"{problem} Only the survey was paid for. Use fewer layers or the split synthesis, "
-                "or abandon this run and try on another day."
+                f"or try on another day with {option('resume', False)}."
             )
         self.warnings.append(f"{problem} It was used all the same, where a paid run would stop.")
         return [site.judged("used") if site is best else site for site in sites]

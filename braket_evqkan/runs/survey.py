@@ -133,8 +133,13 @@ def _listed_outlook(setup: DeviceSetup, shape: Shape, rough: bool) -> Outlook:
         if chip and n_sites > 1:
             broken = BROKEN_PAIRS if chip.fully_connected else BROKEN_COUPLERS
             whole = (1 - broken) ** len(couplers(template, sites[0]))
+            if 3 * n_sites * len(sites[0]) <= setup.profile.n_qubits:  # Room for replacements.
+                whole = 1 - (1 - whole) ** 2
             unlucky = UNLUCKY_WITH_PRECISION if setup.options.precision else UNLUCKY
             n_sites = max(int((bdtr(np.arange(n_sites), n_sites, whole) < unlucky).sum()), 1)
+            if n_sites == 1:
+                alone = replace(setup, options=replace(setup.options, copies=1))
+                return _listed_outlook(alone, shape, rough)
         luck = 1 + n_sites**-0.5  # The errors of a few sites stray further from their mean.
         on_gates, on_readout = ROUGH_GATES * luck, ROUGH_READOUT * luck
     figures = []

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from braket.circuits import Circuit, Gate
@@ -6,9 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from braket_evqkan.circuits.shape import SYNTHESES, Shape
-from braket_evqkan.circuits.synthesis import synthesise
+from braket_evqkan.circuits.synthesis import mirrored, synthesise
 from braket_evqkan.circuits.walk import walsh_angles, walsh_signs
+from braket_evqkan.devices.compiler import compile_shape
+from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.simulator import probabilities
 from braket_evqkan.errors import InputError
+from braket_evqkan.measurement.counts import Counts
+from braket_evqkan.measurement.decoder import decode
 from braket_evqkan.network import postselected_states
 from tests.circuits.outcomes import kept, random_angles
 from tests.network.reference import layer_matrix, on_qubits, rotation
@@ -88,3 +95,31 @@ def test_angles_of_another_network_or_not_finite_are_refused(synthesis):
         synthesise(shape, start, angles[:, :1])
     with pytest.raises(InputError, match="NaN or infinity"):
         synthesise(shape, start, angles * np.nan)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_circuit_and_its_mirror_err_in_opposite_ways_under_pulses_that_overshoot(layers):
+    template = compile_shape(Shape(3, layers, "uniform", "ZZZ", "split"), find_profile("rigetti"))
+    start, angles = (
+        np.zeros((20, 3, 2)),
+        np.random.default_rng(0).normal(1, 0.6, (20, layers, 4, 4)),
+    )
+
+    def measured(circuits, stretch):
+        batch = template.bind(*circuits)
+        gates = (
+            g._replace(angles=(g.angles[0] * stretch,)) if g.name == "rx" else g
+            for g in batch.gates
+        )
+        chances = probabilities(replace(batch, gates=tuple(gates)), find_profile("local"))
+        return decode(
+            Counts.from_table(batch.measured_qubits, chances), template.layout, ["ZZI"]
+        ).values
+
+    exact = measured((start, angles), 1)
+    plain, mirror = (
+        measured(one, 1.01) - exact for one in [(start, angles), mirrored(start, angles)]
+    )
+
+    np.testing.assert_allclose(measured(mirrored(start, angles), 1), exact, atol=1e-12)
+    assert np.abs(plain + mirror).mean() / 2 < 0.2 * np.abs(plain).mean()

@@ -65,6 +65,8 @@ def test_a_device_that_cannot_run_the_work_leaves_the_others_priced(capsys):
         ([], "--rows N"),
         (["--rows=-1"], "number of rows must be"),
         (["--rows=5", "--from-scratch"], "needs MODEL and DATA"),
+        (["--rows=5", "--max-cost=9", "--shots=100"], "Leave out --shots"),
+        (["--rows=5", "--max-cost=lots"], "must be an amount"),
         (["--rows=5", "--device=rigetti", "--debias"], "Only IonQ"),
         (["--rows=5", "--price=per_shot=free"], "per_shot must be an amount"),
     ],
@@ -79,3 +81,17 @@ def test_the_docs_hold_the_prices_that_the_script_prints(monkeypatch):
     monkeypatch.syspath_prepend(root / "scripts")
     prices = runpy.run_path(str(root / "scripts" / "estimate_cost.py"))["prices"]()
     assert prices in (root / "docs" / "cost.md").read_text(encoding="utf-8")
+
+
+def test_a_budget_gives_a_precision_and_where_money_stops_helping(capsys):
+    assert main(["cost", "--rows=50", "--max-cost=100", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    rigetti = report["rigetti"]
+    assert rigetti["floor"] < rigetti["precision"] < 0.05
+    assert (report["ionq"]["precision"], report["sv1"]["floor"]) == (None, None)
+    assert 80 < totals(capsys, "--rows=50", f"--precision={rigetti['precision']}")["rigetti"] <= 100
+
+    assert main(["cost", "--rows=50", "--max-cost=100"]) == 0
+    printed = capsys.readouterr()
+    assert "money stops helping at" in printed.out
+    assert "ionq: Even the fewest shots cost more" in printed.err

@@ -53,7 +53,7 @@ def test_a_paid_runs_record_accounts_for_every_task_and_cent(aws):
     last = record["site_rounds"][-1]
     strata, rows = 2, len(result.values)
     shots = [
-        sum(counts.values())
+        sum(counts)
         for reading in last["readings"][0]
         for circuit, counts in zip(reading["circuits"], reading["counts"], strict=True)
         if 0 <= circuit < strata * rows

@@ -1,0 +1,69 @@
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from braket_evqkan import estimate_cost
+from braket_evqkan.cost.batching import Packing
+from braket_evqkan.cost.slots import READOUT_CIRCUITS, Room, lay_out, slots_for
+
+RIGETTI, IONQ = Packing(10, 50_000, 100, 1, 200_000, 705), Packing(100, 5000, fee_in_shots=3)
+
+
+def worth(slots, shots, strata):
+    """The shots that would give the same variance if the strata shared them equally."""
+    each = np.bincount(np.arange(slots) % strata, minlength=strata) * shots
+    return strata**2 / np.sum(1 / each)
+
+
+@given(st.integers(1, 10**5), st.integers(25, 2000), st.sampled_from([1, 2, 4, 8]))
+def test_a_row_gets_the_fewest_slots_that_are_worth_its_shots(needed, shots, strata):
+    slots = int(slots_for(np.array(needed), np.array(shots), strata))
+
+    assert worth(slots, shots, strata) >= needed - 1e-6
+    assert slots == strata or worth(slots - 1, shots, strata) < needed
+
+
+@given(
+    st.dictionaries(st.integers(1, 10**5), st.integers(1, 3000), min_size=1, max_size=6),
+    st.sampled_from([RIGETTI, IONQ]),
+    st.integers(1, 35),
+)
+def test_every_row_has_room_and_every_bundle_fits_a_task(asked, packing, n_sites):
+    levels, rows = zip(*sorted(asked.items()), strict=True)
+
+    layouts = lay_out(levels, rows, 4, Room(packing, n_sites, 19 * n_sites, 3 * n_sites, 0.3, 1.5))
+
+    assert sum((layout.levels for layout in layouts), ()) == levels
+    for one in layouts:
+        taken = sum(asked[level] * n for level, n in zip(one.levels, one.slots, strict=True))
+        assert 0 <= one.wide * n_sites - taken < n_sites
+        assert sum(count * size for count, size in one.bundle_sizes) == one.wide
+        assert packing.min_shots <= one.shots <= packing.max_shots
+        if packing is RIGETTI:
+            circuits = one.bundle_sizes[0][1] + one.controls + READOUT_CIRCUITS
+            assert circuits <= 100
+            assert circuits * one.shots <= 200_000
+
+
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+@pytest.mark.parametrize("rows", [5, 200, 10_000])
+def test_more_shots_never_cause_a_jump_in_price(device, rows):
+    for shots in (39, 99, 100, 233, 266, 399, 400, 800, 8000, 20_000):
+        fewer, more = (estimate_cost(None, rows, device, n) for n in (shots, shots + 1))
+        for name in ("expected", "total"):
+            assert 1 <= getattr(more, name) / getattr(fewer, name) <= Decimal("1.05")
+
+
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+@pytest.mark.parametrize("amount", [{"shots": 100}, {"shots": 4000}, {"precision": 0.05}])
+@pytest.mark.parametrize("sizes", [{}, {"n_layers": 3}, {"synthesis": "compact"}])
+def test_no_run_is_dearer_than_on_one_site(device, amount, sizes):
+    for rows in (5, 200):
+        one = estimate_cost(None, rows, device, copies=1, **amount, **sizes)
+        for copies in (2, 4, "auto"):
+            many = estimate_cost(None, rows, device, copies=copies, **amount, **sizes)
+            assert many.expected <= one.expected
+            assert many.total <= one.total

@@ -1,0 +1,157 @@
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from braket_evqkan import EVQKANRegressor, estimate_cost
+from braket_evqkan.circuits.shape import Shape
+from braket_evqkan.devices import days
+from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.simulator import SimulatedSampler
+from braket_evqkan.estimators.costing import plan_budget
+from braket_evqkan.runs.measure import ExactMeasurer, Probe
+from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.runs.plan import OutOfReachError
+from braket_evqkan.runs.schedule import DeviceSetup, PlannedRound, RowShots, Setting
+from braket_evqkan.runs.side_by_side import SiteMeasurer, site_rounds
+
+X = np.random.default_rng(0).random((300, 2))
+LOCAL = find_profile("local")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return EVQKANRegressor(max_iter=40).fit(X[:80], np.sin(3 * X[:80, 0]) + X[:80, 1])
+
+
+class Noiseless(SimulatedSampler):
+    """Expected counts of a perfect chip. It keeps the requests."""
+
+    def __init__(self):
+        super().__init__(LOCAL, expected=True)
+        self.rounds = []
+
+    def sample(self, requests):
+        self.rounds.append(requests)
+        return super().sample(requests)
+
+
+def probe_of(shape, paulis, shots):
+    generator, size = np.random.default_rng(0), shape.n_indices
+    start = generator.normal(size=(len(shots), shape.n_qubits, 2))
+    start[..., 1] *= shape.start == "ry_rx"
+    if shape.start == "uniform":
+        start[...] = 0
+        start[:, 1:, 0] = np.pi / 2
+    angles = generator.normal(1, 0.5, (len(shots), shape.n_layers, size, size))
+    return Probe(Setting(shape, paulis), start, angles, np.array(shots))
+
+
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+@pytest.mark.parametrize(
+    ("shape", "paulis"),
+    [
+        (Shape(3, 1, "uniform", "ZZZ", "split"), ("ZZI", "IIZ", "ZII")),
+        (Shape(3, 2, "ry", "XZZ", "split"), ("XIZ",)),
+        (Shape(3, 1, "uniform", "ZZZ", "compact"), ("ZZI", "IZZ")),
+        (Shape(3, 1, "ry_rx", "YYZ", "compact"), ("YII", "IYI")),
+        (Shape(2, 2, "uniform", "YY", "compact"), ("YY",)),
+        (Shape(2, 1, "ry_rx", "ZX", "toffoli"), ("ZX",)),
+    ],
+)
+def test_without_noise_every_site_gives_the_exact_engines_output(device, shape, paulis):
+    setup = DeviceSetup(find_profile(device), RunOptions(copies=3))
+    probe, measurer = probe_of(shape, paulis, [800, 2400]), SiteMeasurer(Noiseless(), setup)
+
+    [found], [exact] = measurer.measure([probe]), ExactMeasurer(LOCAL, None).measure([probe])
+
+    np.testing.assert_allclose([found.values, found.raw], [exact.values] * 2, atol=1e-9)
+    np.testing.assert_allclose(found.acceptance, exact.acceptance, atol=1e-9)
+    assert (found.shots.round() >= probe.shots).all()
+    assert [(site.verdict, round(site.signal, 9)) for site in measurer.sites] == [("used", 1)] * 3
+
+
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+@pytest.mark.parametrize(
+    "options", [{}, {"precision": 0.1, "extrapolation": True}, {"readout_correction": False}]
+)
+def test_a_round_requests_exactly_what_was_priced(device, options):
+    shape, sampler = Shape(2, 1, "uniform", "ZZ", "split"), Noiseless()
+    setup = DeviceSetup(find_profile(device), RunOptions(copies=2, **options))
+    probes = [probe_of(shape, ("ZZ",), shots) for shots in ([999] * 70, [125, 30_001] * 2)]
+    measurer = SiteMeasurer(sampler, setup)
+
+    measurer.measure(probes)
+
+    planned = PlannedRound(tuple(RowShots(shape, p.shots, p.purpose) for p in probes))
+    [priced] = site_rounds(setup, [planned], measurer.outlook)
+    sent = {}
+    for request in sampler.rounds[-1]:
+        circuits, shots = sent.get(request.bundle, (0, request.shots[0]))
+        assert set(request.shots) == {shots}
+        sent[request.bundle] = circuits + len(request.circuits), shots
+    assert [*sent.values()] == [
+        (one.group.circuits, one.group.shots) for one in priced.bundles for _ in range(one.count)
+    ]
+
+
+@pytest.mark.parametrize("day", ["rigetti", "rigetti:rough:3", "rigetti:bad:3", "ionq:rough:5"])
+def test_the_precision_is_met_and_the_bars_hold_whatever_the_day(model, day):
+    result = model.run(X, f"emulator:{day}", precision=0.02, seed=0)
+
+    assert np.sqrt(np.mean(result.stderr**2)) == pytest.approx(0.02, rel=0.1)
+    assert result.agreement.misfit == pytest.approx(1, abs=0.25)
+    assert "within their 95% error bars" in result.notes[-1]
+    profile = find_profile(f"emulator:{day}")
+    errors = days.draw_faults(profile.chip, profile.day).edge_errors
+    used = [site for site in result.sites if site.in_use]
+    assert max(errors[pair] for site in used for pair in site.couplers) < 0.3
+    assert (len(used) < 14) == (day != "rigetti" and day != "rigetti:rough:3")
+
+
+def test_error_bars_hold_where_the_bias_outweighs_the_shots(model):
+    result = model.run(X, "emulator:rigetti:rough:1", 10**6, synthesis="compact", copies=4, seed=0)
+
+    assert result.agreement.coverage > 0.85
+    assert np.median(result.stderr) < 3 * result.agreement.distance
+
+
+def test_shots_are_a_rows_own_and_a_small_run_repeats_its_circuits(model):
+    result = model.run(X[:2], "emulator:rigetti", 4000, copies=16, seed=0)
+
+    assert ((result.shots >= 4000) & (result.shots < 4200)).all()
+    assert sum(site.in_use for site in result.sites) in (15, 16)
+
+
+def test_a_fault_that_the_controls_miss_is_said_plainly(model, monkeypatch, caplog):
+    measure = SiteMeasurer.measure
+
+    def spoiled(self, probes):
+        first, *others = measure(self, probes)
+        return [replace(first, values=first.values + 0.1), *others]
+
+    monkeypatch.setattr(SiteMeasurer, "measure", spoiled)
+    with caplog.at_level(logging.WARNING):
+        result = model.run(X[:30], "emulator:ionq", precision=0.02, seed=0)
+
+    assert result.agreement.poor
+    assert "does NOT agree" in caplog.text
+
+
+def test_a_precision_out_of_reach_is_refused_before_the_money_goes(model, aws):
+    with pytest.raises(OutOfReachError, match=r"out of reach on rigetti.*precision=0\.0"):
+        model.run(X[:5], "rigetti", precision=2e-4, max_cost=10**6)
+
+    assert not aws.tasks
+
+
+@pytest.mark.parametrize(("device", "budget"), [("rigetti", 50), ("ionq", 500)])
+def test_a_budget_buys_the_finest_precision_that_its_cap_lets_through(model, device, budget):
+    plan = plan_budget(model, X[:30], device, budget)
+
+    finer = estimate_cost(model, X[:30], device, precision=0.9 * plan.precision)
+    assert plan.estimate == estimate_cost(model, X[:30], device, precision=plan.precision)
+    assert plan.estimate.total <= budget < finer.total
+    assert plan.estimate.bias < plan.floor < plan.precision
+    assert plan_budget(model, X[:30], device, 1).precision is None
