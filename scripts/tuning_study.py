@@ -19,11 +19,13 @@ DEVICES: dict[str, dict[str, Any]] = {
     "no noise": {"device": "exact"},
     "IonQ": {"device": "emulator:ionq"},
     "Rigetti": {"device": "emulator:rigetti"},
+    "Rigetti, rough day": {"device": "emulator:rigetti:rough"},
     "Rigetti, compact": {"device": "emulator:rigetti", "synthesis": "compact"},
     "Rigetti, readout uncorrected": {"device": "emulator:rigetti", "readout_correction": False},
 }
 SCRATCH: dict[str, dict[str, Any]] = {
     "adam": {},
+    "adam, on Rigetti's emulator": DEVICES["Rigetti"],
     "adam, 1,000 steps": {"steps": 1000},
     "spsa": {"optimizer": "spsa"},
 }
@@ -56,7 +58,7 @@ def from_scratch(tasks: list[Any]) -> str:
             return measured_error(model.fit(*task[:2]), task, seed)
         if method in SCRATCH:
             model.tune(task[0], task[1], shots=SHOTS, seed=seed, **SCRATCH[method])
-            return measured_error(model, task, seed)
+            return measured_error(model, task, seed, device=SCRATCH[method].get("device", "exact"))
         baseline = LinearRegression() if method == "linear" else DummyRegressor()
         return rmse(task[3], baseline.fit(*task[:2]).predict(task[2]))
 
@@ -64,7 +66,7 @@ def from_scratch(tasks: list[Any]) -> str:
         [method, f"{np.mean([error(method, task, seed) for seed, task in enumerate(tasks)]):.4f}"]
         for method in (*SCRATCH, "exact fit", "linear", "constant")
     ]
-    return table(["from scratch, no noise", "RMSE"], lines)
+    return table(["from scratch", "RMSE"], lines)
 
 
 def main() -> None:
