@@ -18,10 +18,10 @@ from braket_evqkan.display import where_run
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.plots.canvas import literal, panels
 from braket_evqkan.runs.result import RunResult
-from braket_evqkan.runs.survey import SurveyedSite
+from braket_evqkan.runs.survey import SurveyedSite, Verdict
 
 # Colour, marker and legend of each verdict, in the order drawn: the sites in use end up on top.
-STYLES = {
+STYLES: dict[Verdict, tuple[str, str, str]] = {
     "spare": ("#999999", "o", "worked, but not needed"),
     "noisy": ("#CC79A7", "D", "dropped: noisy"),
     "unreadable": ("#E69F00", "p", "dropped: poor readout"),
@@ -45,10 +45,10 @@ def plot_chip(result: RunResult) -> Figure:
             f"This run on {result.device} has no sites to draw. Only IonQ, Rigetti and the "
             f"emulators have them, as in {option('device', 'emulator:rigetti')}."
         )
-    surveys: dict[tuple[object, int], list[SurveyedSite]] = {}
+    surveys: dict[tuple[object, int, bool], list[SurveyedSite]] = {}
     for site in result.sites:
-        surveys.setdefault((site.shape, site.survey), []).append(site)
-    shapes = list(dict.fromkeys(shape for shape, _ in surveys))
+        surveys.setdefault((site.shape, site.survey, site.outdated), []).append(site)
+    shapes = list(dict.fromkeys(shape for shape, *_ in surveys))
     places, couplers = _chip_map(result.sites)
     where = literal(where_run(result.device, paid=bool(result.receipt)), 120)
     figure, (grid,) = panels(
@@ -58,10 +58,11 @@ def plot_chip(result: RunResult) -> Figure:
         len(surveys),
         size=(4.4, 5) if couplers else (6, 5),
     )
-    for axes, ((shape, survey), sites) in zip(grid, surveys.items(), strict=True):
+    for axes, ((shape, survey, outdated), sites) in zip(grid, surveys.items(), strict=True):
         _draw_survey(axes, sites, places, couplers)
         circuit = f"Circuit {shapes.index(shape) + 1}: " * (len(shapes) > 1)
-        axes.set_title(f"{circuit}Survey {survey + 1}", fontsize="medium")
+        when = ", before a recalibration" * outdated
+        axes.set_title(f"{circuit}Survey {survey + 1}{when}", fontsize="medium")
     verdicts = Counter(site.verdict for site in result.sites)
     handles = [
         Line2D([], [], color=colour, marker=marker, label=f"{label} ({verdicts[verdict]})")
@@ -107,8 +108,8 @@ def _draw_survey(
     ) -> None:
         lines = [(places[first], places[second]) for first, second in pairs]
         axes.add_collection(LineCollection(lines, colors=colour, linewidths=width, zorder=1))
-        points = np.array([places[qubit] for qubit in qubits]).reshape(-1, 2)
-        axes.scatter(*points.T, s=270 if marker in "ph" else 170, c=colour, marker=marker, zorder=2)
+        x, y = np.array([places[qubit] for qubit in qubits]).reshape(-1, 2).T
+        axes.scatter(x, y, s=270 if marker in "ph" else 170, c=colour, marker=marker, zorder=2)
 
     tried = {qubit for site in sites for qubit in site.qubits}
     draw([qubit for qubit in places if qubit not in tried], couplers, FAINT, "o", 1)
@@ -116,8 +117,8 @@ def _draw_survey(
         for site in sites:
             if site.verdict == verdict:
                 draw(site.qubits, site.couplers, colour, marker, 4)
-    for qubit, place in places.items():
+    for qubit, (x, y) in places.items():
         colour = "white" if qubit in tried else "0.3"
-        axes.text(*place, str(qubit), color=colour, fontsize=6, ha="center", va="center")
+        axes.text(x, y, str(qubit), color=colour, fontsize=6, ha="center", va="center")
     axes.set_aspect("equal")
     axes.set_axis_off()

@@ -1,6 +1,7 @@
 """Paid training through the real SDK, against the fake service's own bill."""
 
 import copy
+import re
 import shutil
 
 import numpy as np
@@ -117,3 +118,19 @@ def test_a_bad_day_stops_training_after_the_survey(aws, fitted):
             *ROWS, "rigetti", max_cost=estimate_cost(fitted, ROWS[0], "rigetti", y=ROWS[1]).total
         )
     assert 0 < aws.bill < 3
+
+
+def test_a_checkpoint_from_after_a_recalibration_resumes_on_the_new_sites(aws, fitted, tmp_path):
+    keywords = SMALL | {"copies": 2, "max_cost": 50, "checkpoint": tmp_path / "checkpoint.json"}
+
+    def watch(entry):
+        if entry["step"] == 1:
+            first = re.search(r"cz \$(\d+), \$(\d+)", list(aws.shots_run)[-1])
+            aws.devices[RIGETTI].drop_coupler(*map(int, first.groups()))
+        stop_at(2)(entry)
+
+    with pytest.raises(Stop):
+        copy.deepcopy(fitted).tune(*ROWS, "rigetti", callback=watch, **keywords)
+    paid = len(aws.tasks)
+    report = copy.deepcopy(fitted).tune(*ROWS, "rigetti", **keywords).tuning_
+    assert (len(report.history), len(report.sites), len(aws.tasks)) == (3, 4, paid + 2)
