@@ -54,6 +54,25 @@ def control_angles(shape: Shape) -> tuple[Array, Array]:
     return start, angles
 
 
+def kickback_angles(shape: Shape) -> tuple[Array, Array]:
+    """One row whose first circuit turns every ancilla to 1, but only if its CZ gates do their work.
+
+    The controls of a split keep the target in |0⟩, where a CZ that does nothing would pass.
+    """
+    start, angles = (each[:1] for each in control_angles(shape))
+    angles[:] = 2 * np.pi * (np.bitwise_count(np.arange(shape.n_indices)) % 2)
+    return start, angles
+
+
+def all_ones(counts: Counts, qubits: Sequence[int], readout: Readout) -> tuple[float, float]:
+    """The share of one circuit's shots in which all of `qubits` were 1, and its standard error."""
+    weights = readout.inverses(qubits)[0, np.arange(len(qubits)), 1, counts.bits(qubits)].prod(
+        axis=1
+    )
+    mean, square = (counts.table @ np.column_stack([weights, weights**2]))[0] / counts.shots[0]
+    return float(mean), float(max(square - mean**2, 0) / counts.shots[0]) ** 0.5
+
+
 @dataclass(frozen=True, eq=False)
 class SiteCalibration:
     """What a site's pairs of readout circuits and its controls (+1, -1, +1, …) have shown."""

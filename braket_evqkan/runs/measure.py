@@ -20,7 +20,7 @@ from braket_evqkan.devices.simulator import draw_shots
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.controls import RemainingBias
 from braket_evqkan.measurement.counts import Counts
-from braket_evqkan.measurement.decoder import decode
+from braket_evqkan.measurement.decoder import decode, stratum_signs
 from braket_evqkan.measurement.estimate import Estimate, join_quantities
 from braket_evqkan.measurement.mitigation import Recalibration, extrapolate
 from braket_evqkan.measurement.readout import Readout
@@ -43,6 +43,8 @@ EIGENBRAS = {
     "Y": np.array([[1, -1j], [1, 1j]]) / np.sqrt(2),
     "Z": np.eye(2),
 }
+# No circuit is starved of shots on the word of the exact model.
+_LEAST_SPREAD = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +140,25 @@ class ExactMeasurer(LoneMeasurer):
         shots = shots_per_circuit(probe.shots, shape.strata, self._profile).repeat(shape.strata)
         table = draw_shots(shots, chances.clip(0, 1), self._generator)
         return Reading(layout, Counts(qubits, outcomes, table))
+
+
+def stratum_spreads(probe: Probe, noise: float) -> Array:
+    """[row, stratum]: the standard deviation that one shot of each circuit adds to the values.
+
+    `noise` is the variance that the device adds to a surviving shot.
+    """
+    shape, paulis = probe.setting.shape, probe.setting.paulis
+    if shape.strata == 1:
+        return np.ones((len(probe.angles), 1))
+    states = postselected_states(probe.start_angles, probe.angles).reshape(-1, shape.strata, 2)
+    chances = shape.strata * np.abs(states @ EIGENBRAS.get(shape.basis[0], np.eye(2)).T) ** 2
+    support = np.array([[letter != "I" for letter in pauli] for pauli in paulis])
+    kept = chances.sum(axis=2, keepdims=True)
+    signed = np.where(support[:, 0], chances[..., :1] - chances[..., 1:], kept)
+    signed = signed * stratum_signs(support[:, 1:])
+    values = signed.sum(axis=1, keepdims=True) / kept.sum(axis=1, keepdims=True).clip(1e-300)
+    variance = kept * (1 + noise + values**2) - 2 * values * signed - (signed - values * kept) ** 2
+    return np.sqrt(variance.mean(axis=2).clip(0) + _LEAST_SPREAD**2)
 
 
 @cache

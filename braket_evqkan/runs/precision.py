@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.circuits.shape import Shape
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.network import TrainedNetwork
@@ -17,6 +16,7 @@ from braket_evqkan.runs.measure import (
     chunks,
     evaluate_all,
     measure_groups,
+    stratum_spreads,
 )
 from braket_evqkan.runs.options import MAX_SHOTS
 from braket_evqkan.runs.schedule import DeviceSetup, Schedule
@@ -26,6 +26,9 @@ from braket_evqkan.runs.survey import Outlooks, worst_bias
 ENOUGH_KEPT = 30
 # Shots are rounded up to powers of this, so that a plan has few different numbers of them.
 LADDER = 1.03
+# On sites, a row's circuits get shots in proportion to their spreads. Whole slots keep this much of
+# what that saves.
+WHOLE_SLOTS = 0.7
 # The share of the allowed variance that more shots can make up for: four times as many do.
 MAX_BIAS_SHARE = 0.75
 # Below this many survivors, a deep network is also tried with its features kicked aside, and
@@ -47,14 +50,15 @@ class Forecast(ExactMeasurer):
     def __init__(self, setup: DeviceSetup, outlooks: Outlooks, kick: int | None = None) -> None:
         super().__init__(replace(setup.profile, min_shots=1), None, setup.scales)
         self._corrects = setup.profile.noisy and setup.options.readout_correction
+        self._shares_out = setup.uses_sites
         self._outlooks, self._kick = outlooks, kick
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
         found = super().measure(probes)
-        return [self._spoil(one, p.setting.shape) for p, one in zip(probes, found, strict=True)]
+        return [self._spoil(one, p) for p, one in zip(probes, found, strict=True)]
 
-    def _spoil(self, estimate: Estimate, shape: Shape) -> Estimate:
-        width = estimate.values.shape[1]
+    def _spoil(self, estimate: Estimate, probe: Probe) -> Estimate:
+        shape, width = probe.setting.shape, estimate.values.shape[1]
         if self._corrects:
             # Correction widens the scatter of a shot's weight, and that of its value more.
             weight, value = self._outlooks(shape).moments
@@ -62,6 +66,10 @@ class Forecast(ExactMeasurer):
             gain = np.square(extrapolation_weights(self.scales)) @ np.sqrt(self.scales)
             added *= gain / (estimate.shots * estimate.acceptance)[:, None]
             covariance = estimate.covariance + added[:, :, None] * np.eye(width)
+            if self._shares_out:
+                spreads = stratum_spreads(probe, value - 1)
+                saved = 1 - spreads.mean(axis=1) ** 2 / np.mean(spreads**2, axis=1)
+                covariance *= (1 - WHOLE_SLOTS * saved)[:, None, None]
             estimate = replace(estimate, covariance=covariance)
         if self._kick is None:
             return estimate

@@ -27,7 +27,7 @@ from braket_evqkan.measurement.controls import SiteCalibration, SiteCounts, deco
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolate
-from braket_evqkan.runs.measure import Measurer, Probe
+from braket_evqkan.runs.measure import Measurer, Probe, stratum_spreads
 from braket_evqkan.runs.schedule import (
     DeviceSetup,
     PlannedRound,
@@ -202,9 +202,9 @@ class SiteMeasurer(Measurer):
             try:
                 while busy := [survey for survey in surveys if survey.next_sites]:
                     asked = [survey.requests(number) for number, survey in enumerate(busy)]
-                    counts = iter(self._sampler.sample([r for pair in asked for r in pair]))
+                    counts = iter(self._sampler.sample([r for each in asked for r in each]))
                     for survey, requests in zip(busy, asked, strict=True):
-                        survey.absorb(*_counts_of(requests, counts))
+                        survey.absorb(_counts_of(requests, counts))
             except Recalibrated as change:
                 self._start_over(change)
                 continue
@@ -288,9 +288,13 @@ class SiteMeasurer(Measurer):
             *map(np.concatenate, zip((start, angles), mirrored(start, angles), strict=True))
         )
         strata = shape.strata if lone is None else 1
+        spreads = np.ones((len(shots), strata))
+        if self.setup.options.precision and lone is None:
+            noise = self.outlook(shape).moments[1] - 1
+            spreads = np.concatenate([stratum_spreads(probe, noise) for probe in probes])
         purpose = purpose_at(probes[0].purpose, scale)
         for layout in _lay_out([shots], strata, _room(self.setup, self.outlook(shape), scale)):
-            slots, mirror = _deal(layout, _even(shots, strata), strata, len(sites))
+            slots, mirror = _deal(layout, _even(shots, strata), spreads, len(sites))
             if lone is not None:
                 slots = np.where(slots < 0, -1, lone[slots])
             picks = slots.clip(0) + mirror * (len(both) // 2)
@@ -395,17 +399,24 @@ class SiteDecoder:
         return SiteCounts(layout, reading.circuits, reading.counts, calibration, reading.failed)
 
 
-def _deal(layout: SlotLayout, shots: Array, strata: int, n_sites: int) -> tuple[Array, Array]:
-    """Return [wide circuit, site]: each slot's circuit, and whether it is mirrored."""
-    rows = np.flatnonzero(np.isin(shots, layout.levels))
+def _deal(layout: SlotLayout, shots: Array, spreads: Array, n_sites: int) -> tuple[Array, Array]:
+    """Return [wide circuit, site]: each slot's circuit, and whether it is mirrored.
+
+    A row's slots go to its circuits in proportion to their `spreads`, and at least one to each.
+    """
+    rows, strata = np.flatnonzero(np.isin(shots, layout.levels)), spreads.shape[1]
     taken = np.array(layout.slots)[np.searchsorted(layout.levels, shots[rows])]
-    row = rows.repeat(taken)
-    repeat, stratum = np.divmod(
-        np.arange(len(row)) - (taken.cumsum() - taken).repeat(taken), strata
-    )
-    spare = (0, layout.wide * n_sites - len(row))
-    circuits = np.pad(row * strata + stratum, spare, constant_values=-1)
-    mirror = np.pad((repeat + stratum + row) % 2, spare)
+    spreads = spreads[rows].round(6)  # Every machine must deal alike.
+    fair = (taken - strata)[:, None] * spreads / spreads.sum(axis=1, keepdims=True)
+    slots = np.maximum(fair.astype(int), 1)
+    while (short := np.flatnonzero(slots.sum(axis=1) < taken)).size:
+        gains = spreads[short] ** 2 / (slots[short] * (slots[short] + 1))
+        slots[short, gains.argmax(axis=1)] += 1
+    circuits = (rows[:, None] * strata + np.arange(strata)).ravel().repeat(slots.ravel())
+    # A circuit's repeats follow each other, so they lie on different sites and take turns.
+    places = np.arange(layout.wide * n_sites)
+    mirror = (places + np.pad(circuits // strata, (0, len(places) - len(circuits)))) % 2
+    circuits = np.pad(circuits, (0, len(places) - len(circuits)), constant_values=-1)
     return circuits.reshape(-1, n_sites), mirror.reshape(-1, n_sites)
 
 

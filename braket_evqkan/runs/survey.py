@@ -20,6 +20,7 @@ from braket_evqkan.cost.slots import READOUT_CIRCUITS
 from braket_evqkan.devices.catalog import ARNS
 from braket_evqkan.devices.compiler import Template, calibration_circuits
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.routing import ADDED
 from braket_evqkan.devices.sampler import Request
 from braket_evqkan.devices.sites import (
     Site,
@@ -35,7 +36,9 @@ from braket_evqkan.measurement.controls import (
     MIN_SIGNAL,
     RemainingBias,
     SiteCalibration,
+    all_ones,
     control_angles,
+    kickback_angles,
 )
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.readout import Readout
@@ -59,7 +62,7 @@ MAX_SURVEYS = 1 + len(GAPS)
 CROWDED = 0.4
 # Replacements for failed sites are surveyed if they promise to save this many times the price.
 PAYBACK = 2
-SURVEY_SHOTS = 160
+SURVEY_SHOTS = 144
 # A site may lose this much more of its signal than a rough day explains.
 SIGNAL_SLACK = 0.2
 MIN_CONTRAST = 0.5
@@ -224,7 +227,8 @@ class SurveyedSite(Stored):
             failed, or fewer sites that lie further apart.
         qubits: Its physical qubits. `couplers` are the pairs of them that have a gate, and
             `layout` says which are read for what.
-        readout, controls: The survey's counts: all 0, all 1; and the controls +1, -1, +1, …
+        readout, controls, kickback: The survey's counts: all 0, all 1; the controls +1, -1, …;
+            and the circuit whose CZ gates should turn every ancilla to 1.
         signal: The share of a certain outcome that its gates left.
         noise: The mean square of a corrected shot, which is 1 on a perfect site.
         verdict: "used"; dropped for a "weak signal", as "unreadable" or as "noisy"; "spare" if it
@@ -240,6 +244,7 @@ class SurveyedSite(Stored):
     layout: Layout
     readout: StoredCounts
     controls: StoredCounts
+    kickback: StoredCounts
     signal: float
     noise: float
     verdict: Verdict
@@ -265,7 +270,7 @@ class SurveyedSite(Stored):
 
 
 def survey_size(setup: DeviceSetup) -> tuple[int, int]:
-    """The number of controls in a survey, and the shots of each circuit."""
+    """The number of controls in a survey, besides its kickback circuit, and the shots of each."""
     profile = setup.profile
     if profile.own_device:
         return 2, 10 * SURVEY_SHOTS
@@ -278,7 +283,7 @@ def survey_round(setup: DeviceSetup, outlooks: Sequence[Outlook], repeats: int =
     """What surveying one shape for each of `outlooks` asks of the device."""
     controls, shots = survey_size(setup)
     demands = (
-        Demand("survey", READOUT_CIRCUITS + controls, shots, n * one.gates, n * one.qubits)
+        Demand("survey", READOUT_CIRCUITS + controls + 1, shots, n * one.gates, n * one.qubits)
         for one in outlooks
         for n in [one.n_sites]
     )
@@ -323,12 +328,17 @@ class Survey:
         """Sites that have passed run too, so that the new ones meet their crosstalk."""
         controls, shots = survey_size(self._setup)
         busy = [*self.next_sites, *(site.qubits for site in _in_use(self._arrangements[-1]))]
-        batches = calibration_batches(self._template, busy, controls)
+        template = self._template
+        kickback = template.bind(*kickback_angles(self._shape))[0]
+        batches = (
+            *calibration_batches(template, busy, controls),
+            side_by_side(template, busy, [kickback] * len(busy)),
+        )
         return [Request(batch, np.full(len(batch), shots), "survey", bundle) for batch in batches]
 
-    def absorb(self, readouts: Sequence[Counts], controls: Sequence[Counts]) -> None:
+    def absorb(self, counts: Sequence[Sequence[Counts]]) -> None:
         """Judge `next_sites` by their counts, and choose those to try next, if any."""
-        sites = [*self._arrangements[-1], *map(self._judge, self.next_sites, readouts, controls)]
+        sites = [*self._arrangements[-1], *map(self._judge, self.next_sites, *counts)]
         limit = MAX_NOISINESS * np.median([site.noise for site in _in_use(sites)] or [1])
         sites = [s.judged("noisy") if s.in_use and s.noise > limit else s for s in sites]
         self._arrangements[-1] = sites
@@ -351,13 +361,22 @@ class Survey:
             for site in sites
         ]
 
-    def _judge(self, site: Site, readout: Counts, controls: Counts) -> SurveyedSite:
+    def _judge(
+        self, site: Site, readout: Counts, controls: Counts, kickback: Counts
+    ) -> SurveyedSite:
         layout = self._template.layout.moved(places(self._template, site))
         seen = SiteCalibration(self._shape, layout, [readout], controls)
+        least = least_signal(self._setup, self._shape)
+        kicked, stderr = all_ones(kickback, layout.postselected, seen.readout)
+        # A ladder's ancillae are not kicked, and the router counts on finished ones being 0.
+        routed = any(position == ADDED for position, _ in self._template.route.steps)
+        certain = not routed and self._shape.synthesis != "toffoli"
         verdict: Verdict = "used"
         if _unreadable(readout):
             verdict = "unreadable"
-        elif seen.signal < max(least_signal(self._setup, self._shape), 3 * seen.signal_stderr):
+        elif seen.signal < max(least, 3 * seen.signal_stderr) or (
+            certain and kicked + 2 * stderr < least
+        ):
             verdict = "weak signal"
         return SurveyedSite(
             shape=self._shape,
@@ -367,6 +386,7 @@ class Survey:
             layout=layout,
             readout=StoredCounts.of(readout),
             controls=StoredCounts.of(controls),
+            kickback=StoredCounts.of(kickback),
             signal=seen.signal,
             noise=seen.second_moments[1],
             verdict=verdict,

@@ -5,16 +5,19 @@ import numpy as np
 import pytest
 
 from braket_evqkan import EVQKANRegressor, estimate_cost
+from braket_evqkan.circuits.batch import WideBatch
 from braket_evqkan.circuits.shape import Shape
 from braket_evqkan.devices import days
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import SimulatedSampler
+from braket_evqkan.devices.sites import couplers
 from braket_evqkan.estimators.costing import plan_budget
 from braket_evqkan.runs.measure import ExactMeasurer, Probe
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import OutOfReachError
 from braket_evqkan.runs.schedule import DeviceSetup, PlannedRound, RowShots, Setting
 from braket_evqkan.runs.side_by_side import SiteMeasurer, site_rounds
+from braket_evqkan.runs.survey import first_sites
 
 X = np.random.default_rng(0).random((300, 2))
 LOCAL = find_profile("local")
@@ -108,6 +111,29 @@ def test_the_precision_is_met_and_the_bars_hold_whatever_the_day(model, day):
     used = [site for site in result.sites if site.in_use]
     assert max(errors[pair] for site in used for pair in site.couplers) < 0.3
     assert (len(used) < 14) == (day != "rigetti" and day != "rigetti:rough:3")
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_coupler_that_does_nothing_is_found(layers):
+    class Idle(Noiseless):
+        def sample(self, requests):
+            return super().sample(
+                [replace(r, circuits=without(self.idle, r.circuits)) for r in requests]
+            )
+
+    def without(idle, wide):
+        kept = (tuple(step for step in part.gates if step.qubits != idle) for part in wide.parts)
+        return WideBatch.join([replace(p, gates=g) for p, g in zip(wide.parts, kept, strict=True)])
+
+    shape = Shape(3, layers, "uniform", "ZZZ", "split")
+    setup = DeviceSetup(find_profile("rigetti"), RunOptions(copies=3))
+    for idle in couplers(setup.template(shape), first_sites(setup, shape)[0]):
+        (sampler := Idle()).idle = idle
+        measurer = SiteMeasurer(sampler, setup)
+
+        measurer.survey([PlannedRound((RowShots(shape, np.array([100]), "prediction"),))])
+
+        assert [site.verdict for site in measurer.sites] == ["weak signal", "used", "used"]
 
 
 def test_error_bars_hold_where_the_bias_outweighs_the_shots(model):
