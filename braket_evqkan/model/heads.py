@@ -51,7 +51,11 @@ class RegressionHead:
         return len(self.offset)
 
     def values(self, outputs: Array) -> Array:
-        return self.offset + self.scale * self.warp(outputs)[0]
+        return self.decode(self.warp(outputs)[0])
+
+    def decode(self, warped: Array) -> Array:
+        """The inverse of `encode`."""
+        return self.offset + self.scale * warped
 
     def slopes(self, outputs: Array) -> Array:
         """How far each value moves with its output, which turns standard errors into its units."""

@@ -66,7 +66,8 @@ def build_networks(
     sharing = 1 if apart else n_outputs
     n_qubits = _or_auto(settings.n_qubits, min(MAX_QUBITS, max(3, (sharing - 1).bit_length() + 1)))
     n_qubits = require_count("n_qubits", n_qubits, MIN_QUBITS, MAX_QUBITS)
-    n_splines = PAPER_SPLINES if paper else _grid_size(n_rows, n_features)
+    classes = n_outputs if task == "classification" else 1
+    n_splines = PAPER_SPLINES if paper else _grid_size(n_rows / max(1, classes / 8), n_features)
     groups = _output_groups(settings.observable, n_qubits, n_outputs, sharing)
     if paper and len(groups) > 1:
         raise InputError(f"{n_outputs} outputs need more qubits, or the default preset.")
@@ -106,7 +107,7 @@ def _or_auto(value: _Choice | Literal["auto"], automatic: _Choice) -> _Choice:
     return automatic if isinstance(value, str) and value == "auto" else value
 
 
-def _grid_size(n_rows: int, n_features: int) -> int:
+def _grid_size(n_rows: float, n_features: int) -> int:
     return int(np.clip(5 + 1.2 * np.sqrt(n_rows / n_features), 6, 24))
 
 

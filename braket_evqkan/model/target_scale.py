@@ -1,5 +1,6 @@
 """The map from outputs to targets. A target that uses little of its output drowns in shot noise."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,15 @@ from scipy.linalg import hadamard
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.extremes import margins
-from braket_evqkan.model.heads import Warp
-from braket_evqkan.model.presets import REFERENCE_SHOTS
+from braket_evqkan.model.heads import RegressionHead, Warp
+from braket_evqkan.model.presets import REFERENCE_SHOTS, output_ranges
+from braket_evqkan.network import Network
 from braket_evqkan.network.architecture import MAX_QUBITS
 
 # Outputs saturate, so the ends of a target's range go a little inside theirs.
-_REACH = 0.96
+_REACH, _ROOMY_REACH = 0.96, 0.78
+# Where `sinh` and `exp / 2` agree to the last digits over the range of any real target.
+_FAR = 30.0
 # Shot noise up to this share of a target's variance is accepted for the sake of a straighter map.
 _ACCEPTED_NOISE = 0.009
 # The same, for the sake of serving several targets with one set of shots.
@@ -34,6 +38,36 @@ class _Map(NamedTuple):
     def noise(self, crowding: float = 1) -> float:
         """Shot noise as a share of the target's variance, if the outputs shrink by `crowding`."""
         return float(np.mean((crowding**2 - self.outputs**2) * self.gains)) / REFERENCE_SHOTS
+
+
+def target_head(y: Array, networks: Sequence[Network]) -> RegressionHead:
+    """The map under which `y` fills the range of the networks' outputs."""
+    columns, sharing = y.reshape(len(y), -1), [len(network.outputs) for network in networks]
+    offset, scale, warp = fit_target_maps(columns, sharing, output_ranges(networks))
+    return _head(y, offset, scale, warp)
+
+
+def roomy_head(y: Array, networks: Sequence[Network]) -> RegressionHead:
+    """A straight map that keeps clear of the outputs' flat ends: more precise, for more shots."""
+    columns, ranges = y.reshape(len(y), -1), output_ranges(networks)
+    scale = np.ptp(columns, axis=0) / np.ptp(ranges, axis=0) / _ROOMY_REACH
+    middle = (columns.min(axis=0) + columns.max(axis=0)) / 2
+    return _head(y, middle, scale, Warp(np.zeros(len(scale)), ranges.mean(axis=0)))
+
+
+def exponential_head(straight: RegressionHead) -> RegressionHead:
+    """The map to `y`, from a straight one to `log(y)`. Far from its pivot, `sinh` is `exp / 2`."""
+    bend = straight.scale
+    scale = 2 * bend * np.exp(straight.offset - _FAR)
+    spread = straight.spread * np.exp(_FAR) / 2
+    pivot = straight.pivot - _FAR / bend
+    return RegressionHead(0 * bend, scale, bend, pivot, spread, straight.flat)
+
+
+def _head(y: Array, offset: Array, scale: Array, warp: Warp) -> RegressionHead:
+    deviations = y.reshape(len(y), -1).std(axis=0)
+    spread = np.divide(deviations, scale, out=np.ones(len(scale)), where=scale > 0)
+    return RegressionHead(offset, scale, warp.bend, warp.pivot, spread, y.ndim == 1)
 
 
 def fit_target_maps(targets: Array, sharing: list[int], ranges: Array) -> tuple[Array, Array, Warp]:

@@ -1,11 +1,13 @@
 """L-BFGS on the adjoint gradient, in coordinates that make the loss about equally curved."""
 
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import OptimizeResult, minimize
+from scipy.linalg.blas import daxpy, ddot
 from threadpoolctl import ThreadpoolController
 
 from braket_evqkan.arrays import Array
@@ -39,9 +41,12 @@ class Descent(NamedTuple):
 
 
 # The median acceptance that training insists on, which leaves unseen rows room to reach 0.6.
-_ACCEPTANCE = 0.7
+LEAST_ACCEPTANCE = 0.7
 _MOST_RAISES = 6
 _CHECKED_ROWS = 500
+_MEMORY, _MOST_RETREATS = 6, 20
+# A descent ends once its last few steps together gain less than this share of the loss.
+_TOLERANCE = 1e-4
 
 thread_pools = cache(ThreadpoolController)
 
@@ -65,7 +70,7 @@ def descend(
     for _ in range(_MOST_RAISES):
         params, more = _minimize(objective, params, directions, steps)
         losses += more
-        if np.median(evaluate(networks, params, objective.x[checked])[1]) > _ACCEPTANCE:
+        if np.median(evaluate(networks, params, objective.x[checked])[1]) > LEAST_ACCEPTANCE:
             break
         penalty = replace(penalty, acceptance=3 * penalty.acceptance)
         objective = Objective(networks, objective.x, loss, penalty)
@@ -84,19 +89,48 @@ def _along(directions: Array, point: Array) -> Array:
 def _minimize(
     objective: Objective, start: Array, directions: Array, steps: int
 ) -> tuple[Array, list[float]]:
+    """SciPy's L-BFGS-B would spend longer on each step than the objective does."""
     transposed = directions.mT.copy()
-    losses: list[float] = []
+    params, losses = start, list[float]()
+    loss, gradient = objective(params)
+    gradient = _along(transposed, gradient)
+    memory: deque[tuple[Array, Array, float]] = deque(maxlen=_MEMORY)
+    scale = 1 / max(1.0, np.sqrt(ddot(gradient, gradient)))
+    for _ in range(steps):
+        step = _newton_step(gradient, memory, scale)
+        for _ in range(_MOST_RETREATS):
+            fall, moved = -ddot(step, gradient), params + _along(directions, step)
+            new_loss, new_gradient = objective(moved)
+            if new_loss <= loss - 1e-4 * fall:
+                break
+            # To the lowest point of the parabola that fits, unless the loss is not finite.
+            step *= min(0.5, max(0.1, fall / (2 * (new_loss - loss + fall))))
+        else:
+            break
+        new_gradient = _along(transposed, new_gradient)
+        change = new_gradient - gradient
+        bend, size = ddot(step, change), ddot(change, change)
+        if bend > 1e-10 * size:
+            memory.append((step, change, 1 / bend))
+            scale = bend / size
+        else:
+            scale *= 2
+        params, loss, gradient = moved, new_loss, new_gradient
+        losses.append(loss)
+        if len(losses) > _MEMORY and losses[-_MEMORY] - loss <= _TOLERANCE * abs(loss):
+            break
+    return params, losses or [loss]
 
-    def loss_and_gradient(point: Array) -> tuple[float, Array]:
-        loss, gradient = objective(start + _along(directions, point))
-        return loss, _along(transposed, gradient)
 
-    def record(intermediate_result: OptimizeResult) -> None:
-        losses.append(float(intermediate_result.fun))
-
-    options = {"maxiter": steps, "maxfun": 20 * steps, "maxcor": 8, "ftol": 1e-9, "gtol": 1e-9}
-    origin = np.zeros(len(start))
-    result = minimize(
-        loss_and_gradient, origin, jac=True, method="L-BFGS-B", callback=record, options=options
-    )
-    return start + _along(directions, result.x), losses or [float(result.fun)]
+def _newton_step(
+    gradient: Array, memory: Sequence[tuple[Array, Array, float]], scale: float
+) -> Array:
+    """The two-loop recursion over past steps and the changes that they made to the gradient."""
+    step, shares = -gradient, []
+    for past, change, weight in reversed(memory):
+        shares.append(weight * ddot(past, step))
+        step = daxpy(change, step, len(step), -shares[-1])
+    step *= scale
+    for past, change, weight in memory:
+        step = daxpy(past, step, len(step), shares.pop() - weight * ddot(change, step))
+    return step

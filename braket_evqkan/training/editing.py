@@ -12,11 +12,12 @@ from braket_evqkan.model.heads import RegressionHead
 from braket_evqkan.model.model import Model
 from braket_evqkan.network import splines
 from braket_evqkan.network.architecture import MAX_SPLINES
-from braket_evqkan.training.default_method import FINAL_STEPS
 from braket_evqkan.training.descent import descend
 from braket_evqkan.training.fitting import Examples
 from braket_evqkan.training.objective import Objective
+from braket_evqkan.training.polishing import polish_further
 from braket_evqkan.training.prior import Prior
+from braket_evqkan.training.search import FINAL_STEPS
 
 _SHUFFLED_ROWS, _MOST_SHUFFLES = 5000, 10
 
@@ -89,14 +90,19 @@ def trained_further(model: Model, examples: Examples) -> Model:
         )
     whole = examples.objective(model)
     trusted = np.ones(len(whole.x), bool)
-    if isinstance(model.head, RegressionHead):
+    if isinstance(model.head, RegressionHead) and not model.hyperparameters.keep_outliers:
         fitted = model.head.values(model.evaluate(whole.x)[0])
-        trusted = ~mistyped(examples.y.reshape(fitted.shape), fitted)
+        trusted = ~mistyped(whole.x, examples.y.reshape(fitted.shape), fitted)
     objective = Objective(
         whole.networks, whole.x[trusted], whole.loss.mean_over(trusted), whole.penalty
     )
-    prior = Prior(whole.networks, whole.x)
-    return descend(objective, prior, model.params, 3 * FINAL_STEPS).apply(model)
+    prior = Prior(model, whole.x)
+    further = descend(objective, prior, model.params, 3 * FINAL_STEPS).apply(model)
+    if not (polish := polish_further(model, objective.x, objective.loss)):
+        return further
+    # With so little noise, the closest fit is the best, and a first-order descent may lose detail.
+    rivals = [further, polish.apply(model), model.with_params(model.params)]
+    return min(rivals, key=lambda each: objective.loss(each.evaluate(objective.x)[0]))
 
 
 def _reading_only(model: Model, columns: list[str], x: Array) -> Model:

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, option, require_count
-from braket_evqkan.model.extremes import far_out, mistyped
+from braket_evqkan.model.extremes import far_out
 from braket_evqkan.model.heads import ClassificationHead, Head, RegressionHead
 from braket_evqkan.model.input_maps import InputMaps
 from braket_evqkan.model.model import Model, Table
@@ -21,14 +20,15 @@ from braket_evqkan.model.presets import (
     output_ranges,
 )
 from braket_evqkan.model.related import DistinctRows, distinct_rows
-from braket_evqkan.model.target_scale import can_share_shots, fit_target_maps
+from braket_evqkan.model.target_scale import can_share_shots, target_head
 from braket_evqkan.network import Network
 from braket_evqkan.tables import Schema, name_rows, quote_some
 from braket_evqkan.training.cobyla import minimize_cobyla
-from braket_evqkan.training.default_method import starting_params, train, untuned_penalty
+from braket_evqkan.training.default_method import train_classifier, train_regressor
 from braket_evqkan.training.descent import Descent
 from braket_evqkan.training.losses import loss_for
 from braket_evqkan.training.objective import Objective
+from braket_evqkan.training.search import TrainingRows, starting_params, untuned_penalty
 
 MAX_ITER = 10_000_000
 # Logits per unit of output. A larger gain is as accurate exactly, and fails under shot noise.
@@ -64,18 +64,6 @@ class Examples:
         return Objective(model.networks, model.prepare(self.table).values, loss, model.penalty)
 
 
-class _Rows(NamedTuple):
-    """A table's distinct rows as the networks read them."""
-
-    x: Array
-    y: Array
-    weights: Array
-    groups: Array
-
-    def take(self, rows: Array) -> "_Rows":
-        return _Rows(*(each[rows] for each in self))
-
-
 def fit_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Model:
     """Train a new model. `seed` stands in for that of `settings`, as it may be a generator."""
     max_iter = None
@@ -85,9 +73,8 @@ def fit_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Mode
     if settings.preset == "paper":
         return _train_as_in_paper(model, rows, max_iter or PAPER_TRIALS)
     if examples.task == "classification":
-        return _train(model, rows, seed, max_iter)[0]
-    model, held, left_out = _train_without_mistyped(model, rows, seed, max_iter)
-    seen = ~np.isnan(held[:, 0])
+        return train_classifier(model, rows, _generator(seed), max_iter)
+    model, left_out = train_regressor(model, rows, _generator(seed), max_iter)
     outliers = np.flatnonzero(np.append(left_out, False)[distinct.stand_ins])
     if len(outliers):
         note = (
@@ -96,7 +83,7 @@ def fit_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Mode
             f"{option('keep_outliers')}."
         )
         model = replace(model, notes=(*model.notes, note), outliers=outliers)
-    return model.calibrated(rows.x[seen], held[seen], rows.y[seen], rows.weights[seen])
+    return model
 
 
 def untrained_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Model:
@@ -104,12 +91,12 @@ def untrained_model(examples: Examples, settings: Hyperparameters, seed: Seed) -
     model, rows, _ = _set_up(examples, settings, seed)
     if settings.preset == "paper":
         return model
-    return replace(model, penalty=untuned_penalty(model.networks, rows.x, _straight_lines(model)))
+    return replace(model, penalty=untuned_penalty(model, rows.x))
 
 
 def _set_up(
     examples: Examples, settings: Hyperparameters, seed: Seed
-) -> tuple[Model, _Rows, DistinctRows]:
+) -> tuple[Model, TrainingRows, DistinctRows]:
     """An untrained model, the rows that it will train on, and where they are in the table."""
     paper = settings.preset == "paper"
     if settings.growing_grid and not paper:
@@ -133,30 +120,32 @@ def _set_up(
     networks = _networks(examples.task, y, settings, schema.n_features)
     maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(values)
     notes = [*schema.notes, *encoded.notes]
-    beyond = (encoded.values < maps.seen[0]) | (encoded.values > maps.seen[1])
+    beyond = (values < 0) | (values > 1) if paper else far_out(values)
     if beyond.any():
         columns = quote_some(np.array(schema.feature_names)[beyond.any(axis=0)].tolist())
-        where = f"{columns} in {name_rows(examples.index[used], beyond.any(axis=1))}"
+        far = beyond.any(axis=1)[distinct.stand_ins]
+        where = f"{columns} in {name_rows(examples.index[used], far)}"
         if paper:
             raise InputError(
                 f"The paper preset needs features in [0, 1], unlike {where}. "
                 "Rescale them, or use the default preset."
             )
         notes.append(
-            f"Far from the column's other values, and so held at the end of their range: "
+            f"Far from the column's other values, and trained on as it is: "
             f"{where}. Check for a typing error."
         )
     head: Head
     if examples.task == "classification":
         head = _class_head(y, distinct.weights, networks, paper)
     else:
-        head = _paper_head(y, networks) if paper else _target_head(y, networks)
+        head = _paper_head(y, networks) if paper else target_head(y, networks)
     params = starting_params(networks, _generator(seed))
     names = examples.target_names
     model = Model(settings, schema, maps, networks, params, head, names, notes=tuple(notes))
     stand_ins = np.full(len(examples.y), -1)
     stand_ins[used] = distinct.stand_ins
-    rows = _Rows(maps(values)[0], y, distinct.weights, distinct.groups)
+    filled = encoded.filled[distinct.positions]
+    rows = TrainingRows(maps(values)[0], y, distinct.weights, distinct.groups, filled)
     return model, rows, distinct._replace(positions=used[distinct.positions], stand_ins=stand_ins)
 
 
@@ -210,44 +199,7 @@ def _paper_head(y: Array, networks: tuple[Network, ...]) -> RegressionHead:
     return RegressionHead(zeros, ones, zeros, zeros, ones, y.ndim == 1)
 
 
-def _target_head(y: Array, networks: tuple[Network, ...]) -> RegressionHead:
-    columns, sharing = y.reshape(len(y), -1), [len(network.outputs) for network in networks]
-    offset, scale, warp = fit_target_maps(columns, sharing, output_ranges(networks))
-    spread = np.divide(columns.std(axis=0), scale, out=np.ones(len(scale)), where=scale > 0)
-    return RegressionHead(offset, scale, warp.bend, warp.pivot, spread, y.ndim == 1)
-
-
-def _train(model: Model, rows: _Rows, seed: Seed, max_iter: int | None) -> tuple[Model, Array]:
-    loss, lines = loss_for(model.head, rows.y, "default", rows.weights), _straight_lines(model)
-    found, held = train(
-        model.networks, rows.x, lines, loss, rows.groups, _generator(seed), max_iter
-    )
-    return found.apply(model), held
-
-
-def _train_without_mistyped(
-    start: Model, rows: _Rows, seed: Seed, max_iter: int | None
-) -> tuple[Model, Array, Array]:
-    """Train without targets that stand alone, and again if the fit takes another view."""
-    columns = rows.y.reshape(len(rows.y), -1)
-
-    def train_without(doubted: Array) -> tuple[Model, RegressionHead, Array]:
-        kept = rows.take(~doubted)
-        head, held = _target_head(kept.y, start.networks), np.full(columns.shape, np.nan)
-        model, outputs = _train(replace(start, head=head), kept, seed, max_iter)
-        held[~doubted] = head.values(outputs)
-        return model, head, held
-
-    wary = not start.hyperparameters.keep_outliers
-    doubted = far_out(columns) & wary
-    model, head, held = train_without(doubted)
-    outliers = mistyped(columns, head.values(model.evaluate(rows.x)[0])) & wary
-    if (outliers != doubted).any():
-        model, _, held = train_without(outliers)
-    return model, held, outliers
-
-
-def _train_as_in_paper(model: Model, rows: _Rows, max_iter: int) -> Model:
+def _train_as_in_paper(model: Model, rows: TrainingRows, max_iter: int) -> Model:
     """COBYLA from all zeros. A growing grid samples the splines at `4(trial + 2)` points."""
     objective = Objective(
         model.networks, rows.x, loss_for(model.head, rows.y, "paper", rows.weights)
@@ -259,10 +211,6 @@ def _train_as_in_paper(model: Model, rows: _Rows, max_iter: int) -> Model:
         max_iter,
     )
     return Descent(params, None, losses, {}).apply(model)
-
-
-def _straight_lines(model: Model) -> Array:
-    return model.input_maps.straight_lines(model.networks[0].n_splines)
 
 
 def _generator(seed: Seed) -> np.random.Generator:

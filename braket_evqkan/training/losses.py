@@ -43,6 +43,19 @@ class Loss:
         """What the kernels read: a column for each output, and one more."""
         return np.zeros((1, self.targets.shape[1] + 1))
 
+    @property
+    def units(self) -> Array | float:
+        """What counts as a large miss of each target."""
+        return 1.0
+
+    def predictions(self, outputs: Array) -> Array:
+        """What these outputs say that the `targets` are."""
+        raise NotImplementedError
+
+    def of_predictions(self, predictions: Array) -> float:
+        """The loss of `predictions` that need not come from one network, such as a mean."""
+        raise NotImplementedError
+
     def curvatures(self, outputs: Array) -> Array:
         """Second derivatives of a row's loss in each output, broadcastable to `outputs`."""
         raise NotImplementedError
@@ -86,6 +99,16 @@ class SquaredError(Loss):
     def constants(self) -> Array:
         return np.column_stack([[*self.warp, self.spread**-2], np.zeros(3)])
 
+    @property
+    def units(self) -> Array:
+        return self.spread
+
+    def predictions(self, outputs: Array) -> Array:
+        return self.warp(outputs)[0]
+
+    def of_predictions(self, predictions: Array) -> float:
+        return 0.5 * float(self.weights @ (predictions - self.targets) ** 2 @ self.spread**-2)
+
     def curvatures(self, outputs: Array) -> Array:
         return (self.warp(outputs)[1] / self.spread) ** 2
 
@@ -106,8 +129,14 @@ class CrossEntropy(Loss):
     def constants(self) -> Array:
         return np.column_stack([self.gains.T, self.bias]).copy()
 
+    def predictions(self, outputs: Array) -> Array:
+        return softmax(outputs @ self.gains + self.bias, axis=1)
+
+    def of_predictions(self, predictions: Array) -> float:
+        return -float(self.weights @ np.log(np.einsum("ij,ij->i", predictions, self.targets)))
+
     def curvatures(self, outputs: Array) -> Array:
-        probabilities = softmax(outputs @ self.gains + self.bias, axis=1)
+        probabilities = self.predictions(outputs)
         return probabilities @ self.gains.T**2 - (probabilities @ self.gains.T) ** 2
 
     @property

@@ -50,11 +50,18 @@ def test_the_paper_preset_is_refined_exactly_too():
 def test_training_on_a_finer_grid_finds_what_the_coarse_one_missed():
     X, X_new = np.random.default_rng(0).uniform(size=(2, 600, 2))
     y, y_new = (x.sum(axis=1) + np.exp(-(((x[:, 0] - 0.37) / 0.02) ** 2)) for x in (X, X_new))
-    coarse = EVQKANRegressor(n_splines=5).fit(X, y)
+    coarse = EVQKANRegressor(n_splines=5, max_iter=500).fit(X, y)
     before = coarse.fingerprint()
     fine = coarse.refine(X, y, factor=16)
     assert 1 - fine.score(X_new, y_new) < 0.7 * (1 - coarse.score(X_new, y_new))
     assert coarse.fingerprint() == before
+
+
+def test_training_further_keeps_a_polished_models_precision():
+    X = np.random.default_rng(0).uniform(size=(120, 2))
+    y = np.sin(3 * X[:, 0]) * X[:, 1]
+    model = EVQKANRegressor().fit(X, y)
+    assert 1 - model.refine(X, y).score(X, y) <= 1.01 * (1 - model.score(X, y)) < 1e-6
 
 
 @pytest.mark.parametrize("n_layers", [1, 2])
