@@ -1,8 +1,9 @@
 """Rewrite the tables and figures of docs/paper.md from a full run of `evqkan reproduce`.
 
-Only the attempts that FOLDER lacks are run. After a change to the default preset:
+Only the attempts that FOLDER lacks are run. After a change to the default preset, this rewrites
+its rows alone, in a fraction of the time:
 
-    python scripts/update_paper_docs.py FOLDER --redo default
+    python scripts/update_paper_docs.py FOLDER --only default
 """
 
 import argparse
@@ -13,9 +14,10 @@ from pathlib import Path
 
 from braket_evqkan import show_progress
 from braket_evqkan.files import write_atomically
+from braket_evqkan.paper.attempts import LABELS, REFERENCES, run_attempts
 from braket_evqkan.paper.reproduce import reproduce
-from braket_evqkan.paper.results import TextTable
-from braket_evqkan.paper.studies import STUDIES, ScoredRow, StudySettings
+from braket_evqkan.paper.results import TextTable, lay_out
+from braket_evqkan.paper.studies import STUDIES, ScoredRow, StudySettings, score_rows
 
 PAGE = Path(__file__).parent.parent / "docs" / "paper.md"
 BLOCK = re.compile(r"<!-- begin (\w+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -28,8 +30,11 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--redo", action="append", default=[], metavar="METHOD")
+    parser.add_argument("--only", choices=REFERENCES, metavar="METHOD")
     parser.add_argument("--jobs", type=int, metavar="N")
     args = parser.parse_args()
+    if args.only:
+        return rewrite_rows(args.only, args.folder, args.jobs or 1)
     with show_progress():
         studies = reproduce(
             list(STUDIES), args.folder, StudySettings(), jobs=args.jobs, redo=args.redo
@@ -44,6 +49,29 @@ def main() -> None:
     write_atomically(PAGE, page)
     for link, name in PICTURE.findall(page):
         shutil.copyfile(args.folder / name, PAGE.parent / link)
+
+
+def rewrite_rows(method: str, folder: Path, jobs: int) -> None:
+    """Replace the line of a method that has one in every table, and is in none of the figures."""
+    lines = {}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, study in STUDIES.items():
+        rows = [row for row in study.rows(StudySettings()) if row.attempts[0].method == method]
+        outcomes = run_attempts([each for row in rows for each in row.attempts], folder, jobs=jobs)
+        tables = lay_out(name, score_rows(rows, outcomes))
+        lines[name] = iter([dict(zip(t.header, t.cells[0], strict=True)) for t in tables])
+
+    def rewritten(block: re.Match[str]) -> str:
+        text, header = block[0].split("\n"), []
+        for number, line in enumerate(text):
+            if line.startswith("| Method |"):
+                header = [cell.strip() for cell in line.strip("|").split("|")]
+            elif line.startswith(f"| {LABELS[method]} |"):
+                cells = next(lines[block[1]])
+                text[number] = f"| {' | '.join(cells.get(name, '') for name in header)} |"
+        return "\n".join(text)
+
+    write_atomically(PAGE, BLOCK.sub(rewritten, PAGE.read_text("utf-8")))
 
 
 def time_table(studies: Mapping[str, Sequence[ScoredRow]]) -> TextTable:

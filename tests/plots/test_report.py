@@ -154,8 +154,7 @@ def test_a_model_and_a_record_that_release_0_1_0_wrote(tmp_path):
 
 def test_a_run_that_disagrees_with_the_model_says_so_at_the_top(tmp_path, monkeypatch):
     model, record = load(FORMAT_1 / "model.json"), tmp_path / "run.json"
-    for limit in ("DISAGREEMENT_CHANCE", "POOR_COVERAGE"):  # No run can pass these.
-        monkeypatch.setattr(f"braket_evqkan.runs.predict.{limit}", 2)
+    monkeypatch.setattr("braket_evqkan.runs.result.Agreement.poor", True)
     model.run(TABLE[:5], "emulator:ionq", seed=0, record=record)
     words = report(model, TABLE, None, tmp_path, record=record).words
     assert "Do not rely on these results" in words.partition("No quantum advantage")[0]
