@@ -131,7 +131,8 @@ def _conformal_quantile(scores: Array, level: float) -> float:
     n = len(scores)
     reached = min(level, n / (n + 1))
     stretch = stdtrit(n, (1 + level) / 2) / stdtrit(n, (1 + reached) / 2)
-    share = max(reached * (n + 1) - 0.5, 0.5) / n
+    # Half a rank more makes up for settings that were chosen on these very rows.
+    share = min(reached * (n + 1), n - 0.5) / n
     weights = np.diff(betainc((n + 1) * share, (n + 1) * (1 - share), np.linspace(0, 1, n + 1)))
     if not (typical := scores[min(n - 1, int(share * n))]):
         return 0.0

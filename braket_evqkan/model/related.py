@@ -159,7 +159,8 @@ def _coincidences(rows: Array, n_features: int) -> Iterator[Array]:
             yield replicates
     # A specimen's replicates may differ in a column such as the replicate's number or its date.
     shared = np.flatnonzero((levels >= _MANY_VALUES // 2) & (levels <= 0.6 * n_rows))
-    if 1 < len(shared) < n_features:
+    differing = n_measured - np.count_nonzero(levels[shared] >= _MANY_VALUES)
+    if 1 < len(shared) < n_features and differing <= 2:
         sizes = np.bincount(specimens := _same_rows(rows[:, shared]))
         if replicated(sizes) and beyond_chance(sizes, agreement[shared]):
             yield specimens

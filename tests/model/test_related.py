@@ -85,6 +85,12 @@ def test_curves_designs_and_categories_are_left_apart(x, noise):
     assert related_groups(x, y).tolist() == list(range(len(x)))
 
 
+def test_rows_that_share_a_place_but_differ_in_several_measurements_are_left_apart():
+    rng = np.random.default_rng(7)
+    x = np.column_stack([np.repeat(rng.random((50, 2)), 4, axis=0), rng.random((200, 4))])
+    assert related_groups(x, rng.normal(size=200)).max() == 199
+
+
 def test_tight_classes_are_not_taken_for_copies():
     x, y = make_blobs(400, 4, centers=40, cluster_std=0.1, random_state=0)
     assert related_groups(x, y).max() == 399
