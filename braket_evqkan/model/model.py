@@ -15,7 +15,13 @@ from braket_evqkan.errors import InputError
 from braket_evqkan.model.heads import Head, RegressionHead
 from braket_evqkan.model.held_out import HeldOut
 from braket_evqkan.model.input_maps import InputMaps
-from braket_evqkan.model.intervals import LEVEL, NO_INTERVALS, Residuals, with_run_noise
+from braket_evqkan.model.intervals import (
+    LEVEL,
+    NO_INTERVALS,
+    Residuals,
+    with_all_rows,
+    with_run_noise,
+)
 from braket_evqkan.model.presets import Hyperparameters
 from braket_evqkan.network import Network, TrainedNetwork
 from braket_evqkan.tables import Encoded, Schema
@@ -141,10 +147,12 @@ class Model:
         """
         weights = np.ones(len(x)) if weights is None else weights
         used = weights > 0
-        targets = zip(
-            *(each.reshape(len(x), -1)[used].T for each in (predicted, actual)), strict=True
-        )
-        residuals = tuple(Residuals.learn(x[used], p, a, weights[used]) for p, a in targets)
+        x, weights = x[used], weights[used]
+        predicted, actual = (each.reshape(len(used), -1)[used] for each in (predicted, actual))
+        if isinstance(self.head, RegressionHead):
+            predicted = with_all_rows(predicted, self.head.values(self.evaluate(x)[0]), actual)
+        targets = zip(predicted.T, actual.T, strict=True)
+        residuals = tuple(Residuals.learn(x, p, a, weights) for p, a in targets)
         return replace(self, residuals=residuals)
 
     def interval(
