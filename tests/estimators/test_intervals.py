@@ -58,7 +58,7 @@ def test_changed_coefficients_need_calibrating(model):
     result = changed.run(NEW[:3])
     assert "lower" not in result.to_frame()
     assert "calibrate(X, y)" in " ".join(result.notes)
-    assert 0.93 <= coverage(*changed.calibrate(*draw(500, seed=2)).predict_interval(NEW).T) <= 0.98
+    assert 0.93 <= coverage(*changed.calibrate(*draw(2000, seed=2)).predict_interval(NEW).T) <= 0.98
 
 
 def test_a_model_of_format_1_says_how_to_get_them():
