@@ -58,7 +58,7 @@ _LATEX = str.maketrans(
 )
 
 
-class _Candidate(NamedTuple):
+class _Expression(NamedTuple):
     """`description` is the Bayesian information criterion, with one parameter for each node."""
 
     description: float
@@ -118,7 +118,7 @@ def _variables(x: Array) -> list[sympy.Symbol]:
     return [sympy.Symbol(f"x{k}") for k in range(x.shape[1])]
 
 
-def _description(candidate: _Candidate) -> float:
+def _description(candidate: _Expression) -> float:
     return candidate.description
 
 
@@ -192,19 +192,19 @@ def _compiled(expression: sympy.Expr, x: Array, free: list[Any]) -> Callable[[An
     return values
 
 
-def _judge(expression: sympy.Expr, x: Array, y: Array) -> _Candidate:
+def _judge(expression: sympy.Expr, x: Array, y: Array) -> _Expression:
     with np.errstate(all="ignore"):
         error = float(
             np.sqrt(np.mean((_compiled(expression, x, [])(()) - y) ** 2)) / (y.std() or 1)
         )
     if not np.isfinite(error):
-        return _Candidate(np.inf, np.inf, expression)
+        return _Expression(np.inf, np.inf, expression)
     size = sympy.count_ops(expression) + len(expression.atoms(sympy.Float))
     description = 2 * len(y) * np.log(max(error, _ROUNDING)) + size * np.log(len(y))
-    return _Candidate(float(description), error, expression)
+    return _Expression(float(description), error, expression)
 
 
-def _refit(expression: sympy.Expr, x: Array, y: Array) -> _Candidate:
+def _refit(expression: sympy.Expr, x: Array, y: Array) -> _Expression:
     """Fit the floating-point constants by least squares."""
     constants = sorted(expression.atoms(sympy.Float))
     if not 0 < len(constants) < len(y):
@@ -221,7 +221,7 @@ def _refit(expression: sympy.Expr, x: Array, y: Array) -> _Candidate:
     return _judge(shape.xreplace(dict(zip(free, map(sympy.Float, fitted), strict=True))), x, y)
 
 
-def _simplify(best: _Candidate, x: Array, y: Array) -> sympy.Expr:
+def _simplify(best: _Expression, x: Array, y: Array) -> sympy.Expr:
     """Take the first simpler form that describes the rows better, until there is none."""
     while True:
         fitted = (_refit(each, x, y) for each in _simpler(best.expression))

@@ -31,7 +31,7 @@ _LONG_CELL = re.compile(r'([^,;\t|"\n]{20})[^,;\t|"\n]+')
 
 
 @dataclass
-class Layout:
+class TableLayout:
     """The options of `read_table`. Each `find_` method fills in what the user left as None."""
 
     header_line: int | None = None

@@ -23,7 +23,7 @@ import pandas as pd
 from braket_evqkan.errors import InputError, option, require_choice, require_count
 from braket_evqkan.files import PathLike
 from braket_evqkan.tables import cells
-from braket_evqkan.tables.layout import HEADER_ROWS, Layout, Row, clean_row, drop_summary
+from braket_evqkan.tables.layout import HEADER_ROWS, Row, TableLayout, clean_row, drop_summary
 from braket_evqkan.tables.names import find_columns, name_cell, name_rows, quote, quote_some
 
 log = logging.getLogger(__name__)
@@ -62,12 +62,12 @@ def read_table(
         text: Columns to read as categories, even if they hold numbers.
         missing: Codes for a missing value, such as -999, or "glucose=0" for one column only.
     """
-    layout = Layout(header_line, separator, decimal, dates, encoding, sheet)
+    layout = TableLayout(header_line, separator, decimal, dates, encoding, sheet)
     return read_file(path, layout, np.ravel(text).tolist(), np.ravel(missing).tolist())
 
 
 def read_file(
-    path: PathLike, layout: Layout, text: Sequence[str], missing: Sequence[object]
+    path: PathLike, layout: TableLayout, text: Sequence[str], missing: Sequence[object]
 ) -> pd.DataFrame:
     require_count(option("header_line"), layout.header_line or 0, 0, 100_000)
     require_choice(option("decimal"), layout.decimal or "point", cells.DECIMAL_MARKS)
@@ -124,7 +124,7 @@ def _typed(column: pd.Series, as_text: bool) -> pd.Series:
     return column
 
 
-def _read_text(content: bytes, layout: Layout, text: Sequence[str]) -> pd.DataFrame:
+def _read_text(content: bytes, layout: TableLayout, text: Sequence[str]) -> pd.DataFrame:
     import chardet
 
     # All of it is examined, because the first accent may come late.
@@ -151,7 +151,7 @@ def _read_text(content: bytes, layout: Layout, text: Sequence[str]) -> pd.DataFr
         raise _badly_split(f"The table cannot be split into cells: {cause}") from error
 
 
-def _read_delimited(file: TextIO, layout: Layout, text: Sequence[str]) -> pd.DataFrame:
+def _read_delimited(file: TextIO, layout: TableLayout, text: Sequence[str]) -> pd.DataFrame:
     rows = layout.first_rows(_rewound(file))
     start, names = layout.find_header([(line, clean_row(row)) for line, row in rows])
     # A column that mixes numbers and text is examined cell by cell later.
@@ -243,7 +243,7 @@ def _read_parquet(content: bytes) -> pd.DataFrame:
     return table.set_axis(range(1, len(table) + 1))
 
 
-def _read_workbook(content: bytes, layout: Layout) -> pd.DataFrame:
+def _read_workbook(content: bytes, layout: TableLayout) -> pd.DataFrame:
     import openpyxl
 
     try:
