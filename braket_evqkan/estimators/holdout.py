@@ -141,7 +141,7 @@ def score_by_splitting(
     split: Split = "random" if n_groups == n_rows else "related" if rows.groups is None else "group"
     if order:
         split, folds = "order", ordered_folds(order, groups, n_folds)
-    elif n_folds or (split == "related" and n_groups < min(_FEW_GROUPS, 0.9 * n_rows)):
+    elif n_folds or (split == "related" and n_groups < min(_FEW_GROUPS, 2 / 3 * n_rows)):
         n_folds = min(n_folds or 5, n_groups)
         strata = targets.reshape(n_rows, -1)[:, 0]
         dealt = deal_folds(groups, strata, n_folds, np.random.default_rng(seed))
