@@ -62,6 +62,11 @@ TABLES = {
 }
 
 
+def default_days(name: str, case: Case) -> int:
+    """A day on IonQ takes longest, as each circuit is a task."""
+    return 4 if name != "days" else 10 if case.device == "ionq" else 20
+
+
 def fitted(name: str, concrete: Path | None) -> tuple[Any, pd.DataFrame]:
     """A default model, and rows that it has not seen."""
     if name == "concrete":
@@ -105,7 +110,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--concrete", type=Path, metavar="CSV", help="UCI's concrete strengths")
     parser.add_argument("--table", choices=TABLES, action="append", help="default: all")
     parser.add_argument("--only", default="", metavar="TEXT", help="the lines whose name has this")
-    parser.add_argument("--days", type=int, help="for each line (default: 20 or 4, by table)")
+    parser.add_argument("--days", type=int, help="for each line (default: 4 to 20)")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--max-cost", metavar="USD", help="a cap in place of each run's total")
     parser.add_argument("--verbose", action="store_true", help="show each day, and why it stopped")
@@ -140,7 +145,7 @@ def main() -> None:
     with servers, TemporaryDirectory() as folder:
         for name in args.table or TABLES:
             lines = [
-                measure(case, args.days or (20 if name == "days" else 4), Path(folder))
+                measure(case, args.days or default_days(name, case), Path(folder))
                 for case in TABLES[name]
                 if args.only in str(case) and (args.concrete or case.model != "concrete")
             ]
