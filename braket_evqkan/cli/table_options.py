@@ -182,12 +182,12 @@ def _read(
     path: str, args: argparse.Namespace, text: Sequence[str], schema: "Schema | None"
 ) -> "pd.DataFrame":
     from braket_evqkan.tables import find_columns
-    from braket_evqkan.tables.layout import Layout
+    from braket_evqkan.tables.layout import TableLayout
     from braket_evqkan.tables.reading import read_file
 
     targets = getattr(args, "target", None) or []
     by_number = bool(targets) and all(name.isdecimal() and len(name) < 4 for name in targets)
-    layout = Layout(
+    layout = TableLayout(
         args.header_line,
         SEPARATOR_NAMES.get(args.separator, args.separator),
         args.decimal,

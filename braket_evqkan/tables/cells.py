@@ -101,9 +101,12 @@ _NEGATIVE = re.compile(r"-(.+)|(.+)-|\((.+)\)")
 _CURRENCIES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč|Rs\.?"
 _SIGN = rf"%|[A-Z]{{0,3}}[$¢-¥₠-₿]|{_CURRENCIES}"
 _UNIT = re.compile(rf"(?:^|(?<=^[-−+(]))({_SIGN}) ?| ?({_SIGN})(?=\)?$)")
-_CLOCK = re.compile(r"(?i)(\d{1,3})[:.]([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))?(?: ?([ap])\.?m\.?|Z)?")
+_CLOCK = re.compile(
+    r"(?i)(\d{1,3})[:.h]([0-5]?\d(?=:\d\d\.)|[0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))?"
+    r"(?: ?([ap])\.?m\.?|Z|(?<=:\d\d:\d\d)[-+]\d\d:?\d\d)?"
+)
 # 4.30 is a number, and 4:30.25 has minutes first.
-_NO_CLOCK = re.compile(r"\d+(?::\d+)?\.\d+")
+_NO_CLOCK, _STOPWATCH = re.compile(r"\d+(?::\d+)?\.\d+"), re.compile(r"^(?=[0-5]?\d:\d\d\.\d+$)")
 _FRACTION = re.compile(r"^\W*\d+[.,]\d")
 # It has a digit, and is no measurement such as <5 or 12 mm.
 _SERIAL = re.compile(r"(?![<>~≤≥]|\d+(?: |[a-zµ°])\D*$).*\d")
@@ -111,7 +114,8 @@ _WITH_UNIT = re.compile(r"[-+−<>~]?[$€£¥₹]? ?[-−]?\d[\d.,' ]{0,30}(?:[
 
 
 def _clock(value: object) -> re.Match[str] | None:
-    return None if _NO_CLOCK.fullmatch(str(value)) else _CLOCK.fullmatch(str(value))
+    text = _STOPWATCH.sub("0:", str(value))
+    return None if _NO_CLOCK.fullmatch(text) else _CLOCK.fullmatch(text)
 
 
 def _refuse(cells: Cells, wrong: Array, problem: str) -> None:
@@ -166,9 +170,13 @@ def unit_of(value: object) -> str:
     return "".join(sign.groups("")) if (sign := _UNIT.search(str(value))) else ""
 
 
-def describe_unit(column: pd.Series) -> list[str]:
+def column_unit(column: pd.Series) -> str:
     units = map(unit_of, Cells.sample(column).values if column.dtype.kind == "O" else ())
-    unit = next(filter(None, units), "")
+    return next(filter(None, units), "")
+
+
+def describe_unit(column: pd.Series) -> list[str]:
+    unit = column_unit(column)
     meaning = {"%": "percentages, read as fractions", "h": "times, read as hours"}.get(unit[:1])
     return [f"Column {quote(column.name)} holds {meaning or f'amounts in {unit}'}."] if unit else []
 
@@ -343,13 +351,15 @@ def suspect_codes(values: Array, real_values: Sequence[float]) -> dict[float, bo
         # The levels of a designed experiment recur too, but all about equally often.
         frequent = varied and times.max() > 2 * np.median(others)
         only_negative = negative and rest.min() >= 0 and np.mean(others == times[0]) < 0.5
+        # However near it is, a lone negative value that outnumbers its neighbours is no tail.
+        lone = whole and varied and only_negative and times.min() > 2 * max(others[:3].mean(), 1)
         sure = (
-            (nines and (gap > reach / 2 if negative else varied and gap > 4 * reach))
+            (nines and (lone or gap > reach / 2 if negative else varied and gap > 4 * reach))
             or (whole and varied and only_negative and gap > max(2 * step, reach / 10))
             or (whole and frequent and negative and gap > 5 * reach)
         )
         apart = frequent and (whole or times.min() >= 5) and gap > 2 * reach
-        if sure or apart or (nines and gap > reach):
+        if sure or apart or lone or (nines and gap > reach):
             suspects = {float(v): bool(sure) for v in outer if v not in real_values} | suspects
     return suspects
 

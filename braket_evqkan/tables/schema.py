@@ -38,13 +38,15 @@ _COUNTER_NAME = re.compile(
 class Column(Stored):
     """A column that the model reads. `fill` stands in for a missing cell.
 
-    It is the training median of a number or a date, or the position of a category.
+    It is the training median of a number or a date, or the position of a category. `unit` is
+    the sign of a currency or a percentage that its numbers had.
     """
 
     name: str
     kind: Literal["number", "date", "category"]
     fill: int | float = Field(ge=-LARGEST, le=LARGEST)
     categories: tuple[str, ...] = Field(default=(), max_length=MAX_CATEGORIES + 2)
+    unit: str = ""
     first_feature: int = Field(default=0, exclude=True)
 
     @model_validator(mode="after")
@@ -78,9 +80,22 @@ class Column(Stored):
             return self._encode_categories(column)
         values = to_days(column) if self.kind == "date" else to_numbers(column)
         missing = np.isnan(values)
+        if self.unit and not missing.all():
+            self._require_unit(cells.column_unit(column), float(np.nanmedian(values)))
         median = str(from_days(self.fill))[:10] if self.kind == "date" else f"{self.fill:g}"
         notes = self._report(column, missing, "is empty", f"the training median, {median}")
         return np.where(missing, self.fill, values)[:, None], missing, np.zeros_like(missing), notes
+
+    def _require_unit(self, unit: str, median: float) -> None:
+        """Bare numbers pass, unless they look like percentages that have lost their sign."""
+        if not unit and self.unit == "%" and median > max(1, 10 * abs(self.fill)):
+            unit = f"numbers around {median:g}, which would be read as {100 * median:g}%"
+        elif not unit or unit[-1] == self.unit[-1]:
+            return
+        raise InputError(
+            f"Column {quote(self.name)} was in {self.unit} in training, and here it is in {unit}. "
+            f"Convert it, and write it with {self.unit}."
+        )
 
     def _encode_categories(self, column: pd.Series) -> tuple[Array, Array, Array, list[str]]:
         words, fill = Cells.of(column, words=True), int(self.fill)
@@ -113,7 +128,8 @@ def _learn_column(column: pd.Series) -> tuple[Column | None, list[str]]:
     values = to_days(column) if kind == "date" else to_numbers(column)
     if not len(values := values[~np.isnan(values)]):
         return _leave_out(name, "it is empty")
-    learned = Column(name=name, kind=kind, fill=float(np.median(values)))
+    unit = "" if "h:" in (unit := cells.column_unit(column)) or kind == "date" else unit
+    learned = Column(name=name, kind=kind, fill=float(np.median(values)), unit=unit)
     if kind == "date":
         return learned, [f"Column {quote(name)} holds dates, which are read as a count of days."]
     if len(values) < ID_MIN_ROWS or (values != np.round(values)).any():
@@ -286,13 +302,23 @@ class Schema(Stored):
                 f"features as input. Give only the training features, in their order, or name "
                 f"them {quote_some(names)}."
             )
+        labels, in_order = list(table.columns), list(range(table.shape[1]))
+        if not by_name and labels != in_order and set(labels) == set(in_order):
+            raise InputError(
+                f"The columns are numbered {quote_some(labels)}, and this model reads them by "
+                "position. Put them in order or, if this order is right, pass X.to_numpy()."
+            )
         positions = find_columns(table.columns if by_name else self.inputs, names)
         return table.iloc[:, positions].set_axis(names, axis=1)
 
     def to_json(self) -> dict[str, Any]:
         # Runs are resumed by a hash of this, so a schema of format 1 must give what it gave.
         unused = {name for name in ("missing", "width") if not getattr(self, name)}
-        return self.model_dump(mode="json", exclude=unused)
+        document = self.model_dump(mode="json", exclude=unused)
+        for column in document["columns"]:
+            if not column["unit"]:
+                del column["unit"]
+        return document
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Schema":

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from braket_evqkan.errors import InputError
 from braket_evqkan.tables import Schema
+from braket_evqkan.tables.cells import read_number, suspect_codes
 
 TABLE = pd.DataFrame(
     {
@@ -209,3 +210,44 @@ def test_any_damaged_field_is_refused(damage):
         (document if column is None else document["columns"][column])[key] = damage
         with pytest.raises(InputError, match="damaged"):
             Schema.from_json(document)
+
+
+@pytest.mark.parametrize(
+    ("cell", "hours"),
+    [("16h30", 16.5), ("16:30:00+01:00", 16.5), ("1:30.0", 0.025), ("4.30", 4.3), ("04:30", 4.5)],
+)
+def test_other_ways_to_write_a_time(cell, hours):
+    assert read_number(cell, ".") == pytest.approx(hours)
+
+
+@pytest.mark.parametrize(
+    ("code", "low", "high", "sure"), [(-999, 5000, 500_000, True), (-1, 1, 283, False)]
+)
+def test_a_lone_negative_value_that_recurs_is_suspect_however_near(code, low, high, sure):
+    values = np.random.default_rng(0).integers(low, high, 300).astype(float)
+    values[:30] = code
+    assert suspect_codes(values, ()) == {code: sure}
+
+
+def test_a_tail_that_reaches_below_zero_is_not_suspect():
+    values = np.random.default_rng(0).poisson(5, 2000) - 1.0
+    assert suspect_codes(values, ()) == {}
+
+
+@pytest.mark.parametrize(
+    ("trained", "same", "other"),
+    [("${}", ["US$70", "70"], "€70"), ("{}%", ["70 %", "0.7"], "70")],
+)
+def test_new_rows_in_another_unit_are_refused(trained, same, other):
+    learned = Schema.learn(pd.DataFrame({"a": [trained.format(n) for n in (60, 75, 80)]}))
+    schema = Schema.from_json(learned.to_json())
+    first, second = (schema.encode(pd.DataFrame({"a": [cell]})).values for cell in same)
+    assert first == pytest.approx(second)
+    with pytest.raises(InputError, match="in training, and here it is in"):
+        schema.encode(pd.DataFrame({"a": [other]}))
+
+
+def test_numbered_columns_out_of_order_are_not_read_by_position():
+    rows = np.arange(12.0).reshape(4, 3) ** 1.5
+    with pytest.raises(InputError, match="reads them by position"):
+        Schema.learn(rows).encode(pd.DataFrame(rows)[[2, 0, 1]])
