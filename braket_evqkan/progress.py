@@ -1,5 +1,6 @@
-"""Progress bars on standard error, shown only inside `show_progress`."""
+"""What work shows: progress bars inside `show_progress`, and no notes if `quietly`."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -31,3 +32,15 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
 
     with tqdm(desc=label, total=total, delay=1, leave=False, disable=None) as bar:
         yield bar.update
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For work whose notes would repeat, or be mistaken for, those about the user's own model."""
+    log = logging.getLogger("braket_evqkan")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

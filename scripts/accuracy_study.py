@@ -18,7 +18,7 @@ from pages import add_write_option, publish, table
 from sklearn import datasets
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, read_table
-from braket_evqkan.estimators.holdout import Rows, score_on_test, split_rows
+from braket_evqkan.estimators.holdout import FitArguments, score_on_test, split_rows
 
 Case = tuple[str, pd.DataFrame, Any, bool]
 
@@ -70,7 +70,9 @@ def one_split(X: pd.DataFrame, y: Any, classify: bool, seed: int) -> list[list[f
     began = time.process_time()
     model = (EVQKANClassifier if classify else EVQKANRegressor)(random_state=seed).fit(*train)
     seconds = time.process_time() - began
-    found = score_on_test(model, Rows(*train), Rows(*test), seed).held_out.model_dump()
+    found = score_on_test(
+        model, FitArguments(*train), FitArguments(*test), seed
+    ).held_out.model_dump()
     lines = []
     for scores in found["scores"].values():
         names = ("exact", "shots", "linear", "constant", "boosting")

@@ -11,7 +11,7 @@ from sklearn.model_selection import train_test_split
 
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.arrays import Array
-from braket_evqkan.estimators.holdout import Rows, score_by_splitting
+from braket_evqkan.estimators.holdout import FitArguments, score_by_splitting
 
 FRESH_ROWS, SHOTS, SPECIMENS = 2000, 200, 60
 Law = Callable[[Array, np.random.Generator], Array]
@@ -83,7 +83,7 @@ def related_table(n_draws: int) -> str:
             (x, y), fresh = draw(law, SPECIMENS, rng), draw(law, FRESH_ROWS, rng)
             x = rng.normal(np.repeat(x, copies, axis=0), in_x * x.std())
             y = rng.normal(np.repeat(y, copies), in_y * y.std())
-            rows = Rows(pd.DataFrame(x), pd.Series(y))
+            rows = FitArguments(pd.DataFrame(x), pd.Series(y))
             model = EVQKANRegressor(random_state=seed).fit(*rows)
             held_out = model.from_model(score_by_splitting(model, rows, seed, 5)).held_out_
             assert held_out

@@ -11,8 +11,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error as rmse
 
 from braket_evqkan import EVQKANRegressor
-from braket_evqkan.estimators.quiet import quietly
 from braket_evqkan.paper.tasks import fitting_task
+from braket_evqkan.progress import quietly
 
 SHOTS, ROWS = 1000, 200
 DEVICES: dict[str, dict[str, Any]] = {

@@ -24,7 +24,7 @@ from braket_evqkan.files import check_output
 if TYPE_CHECKING:
     import pandas as pd
 
-    from braket_evqkan.estimators.holdout import Order, Rows
+    from braket_evqkan.estimators.holdout import FitArguments, Order
     from braket_evqkan.estimators.loading import Estimator
     from braket_evqkan.model.held_out import HeldOut
 
@@ -214,20 +214,22 @@ def _column(X: "pd.DataFrame", name: str | None) -> "pd.Series | None":
     return None if name is None else X.iloc[:, find_columns(X.columns, [name])[0]]
 
 
-def _with_roles(X: "pd.DataFrame", y: Any, args: argparse.Namespace) -> "tuple[Rows, Order | None]":
+def _with_roles(
+    X: "pd.DataFrame", y: Any, args: argparse.Namespace
+) -> "tuple[FitArguments, Order | None]":
     """Take the columns of weights, groups and order from among the features."""
-    from braket_evqkan.estimators.holdout import Order, Rows
+    from braket_evqkan.estimators.holdout import FitArguments, Order
     from braket_evqkan.estimators.row_weights import as_groups, as_weights
 
     weight, group, order = (_column(X, name) for name in (args.weight, args.group, args.order_by))
     taken = [weight, group, order if args.order_by in args.drop else None]
     features = X.drop(columns=[column.name for column in taken if column is not None])
-    rows = Rows(features, y, as_weights(weight, X.index), as_groups(group, X.index))
+    rows = FitArguments(features, y, as_weights(weight, X.index), as_groups(group, X.index))
     return rows, None if order is None else Order.of(order)
 
 
-def _read_test(args: argparse.Namespace, train: "Rows", classify: bool) -> "Rows":
-    from braket_evqkan.estimators.holdout import Rows
+def _read_test(args: argparse.Namespace, train: "FitArguments", classify: bool) -> "FitArguments":
+    from braket_evqkan.estimators.holdout import FitArguments
     from braket_evqkan.estimators.inputs import target_names
     from braket_evqkan.estimators.row_weights import as_weights
     from braket_evqkan.tables import Schema, find_columns
@@ -240,9 +242,9 @@ def _read_test(args: argparse.Namespace, train: "Rows", classify: bool) -> "Rows
         note(line)
     if args.weight and not find_columns(X.columns, [args.weight], lenient=True):
         note(f"{args.test} has no column of weights, so its rows count the same in the scores.")
-        return Rows(X, y)
+        return FitArguments(X, y)
     with about_file(args.test):
-        return Rows(X, y, as_weights(_column(X, args.weight), X.index))
+        return FitArguments(X, y, as_weights(_column(X, args.weight), X.index))
 
 
 def _estimator(args: argparse.Namespace, classify: bool) -> "Estimator":

@@ -13,10 +13,10 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.estimators.holdout import split_rows
 from braket_evqkan.estimators.inputs import as_table
-from braket_evqkan.estimators.quiet import quietly
 from braket_evqkan.model import symbolic
 from braket_evqkan.model.model import Table
 from braket_evqkan.model.related import related_groups
+from braket_evqkan.progress import quietly
 from braket_evqkan.tables import Schema, find_columns, quote_some
 from braket_evqkan.training.fitting import Examples
 

@@ -22,14 +22,15 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.base import EVQKAN
 from braket_evqkan.estimators.classifier import EVQKANClassifier
-from braket_evqkan.estimators.quiet import quietly
 from braket_evqkan.model.held_out import ClassScore, Coverage, HeldOut, RegressionScore, Split
 from braket_evqkan.model.intervals import LEVEL
 from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import REFERENCE_SHOTS
 from braket_evqkan.model.related import deal_folds, related_groups
+from braket_evqkan.progress import quietly
 from braket_evqkan.tables import name_rows, quote, to_numbers
 from braket_evqkan.tables.cells import kind_of, to_days
+from braket_evqkan.training.search import Fold
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +42,8 @@ _FEW_GROUPS = 250
 _MOST_TREES = 1000
 _BOOSTING = {"early_stopping": False, "random_state": 0}
 
-Fold = tuple[Array, Array]
 
-
-class Rows(NamedTuple):
+class FitArguments(NamedTuple):
     """The arguments of `fit`."""
 
     X: pd.DataFrame
@@ -87,7 +86,7 @@ def split_rows(groups: Array, seed: int) -> Fold:
     trained, held = next(splitter.split(np.arange(groups.max() + 1)))
     ranks = np.argsort(np.r_[trained, held])[groups]
     rows, n_trained = np.argsort(ranks, kind="stable"), np.count_nonzero(ranks < len(trained))
-    return rows[:n_trained], rows[n_trained:]
+    return Fold(rows[:n_trained], rows[n_trained:])
 
 
 def ordered_folds(order: Order, groups: Array, n_folds: int | None) -> list[Fold]:
@@ -106,11 +105,13 @@ def ordered_folds(order: Order, groups: Array, n_folds: int | None) -> list[Fold
         earlier, held = values < start, (values >= start) & (values < stop)
         unrelated = earlier & ~np.isin(groups, groups[held])
         trained = unrelated if 2 * unrelated.sum() >= earlier.sum() else earlier
-        folds.append((np.flatnonzero(trained), np.flatnonzero(held)))
+        folds.append(Fold(np.flatnonzero(trained), np.flatnonzero(held)))
     return folds
 
 
-def score_on_test(estimator: EVQKAN[Any], train: Rows, test: Rows, seed: int) -> Model:
+def score_on_test(
+    estimator: EVQKAN[Any], train: FitArguments, test: FitArguments, seed: int
+) -> Model:
     """The model of `estimator`, which was fitted to `train`, with its scores on `test`."""
     trial = _try(estimator, train, test, seed)
     return _with_scores(estimator.model_, [trial], _report(estimator, [trial], "test", seed))
@@ -118,7 +119,7 @@ def score_on_test(estimator: EVQKAN[Any], train: Rows, test: Rows, seed: int) ->
 
 def score_by_splitting(
     estimator: EVQKAN[Any],
-    rows: Rows,
+    rows: FitArguments,
     seed: int,
     n_folds: int | None = None,
     order: Order | None = None,
@@ -145,7 +146,9 @@ def score_by_splitting(
         n_folds = min(n_folds or 5, n_groups)
         strata = targets.reshape(n_rows, -1)[:, 0]
         dealt = deal_folds(groups, strata, n_folds, np.random.default_rng(seed))
-        folds = [(np.flatnonzero(dealt != k), np.flatnonzero(dealt == k)) for k in range(n_folds)]
+        folds = [
+            Fold(np.flatnonzero(dealt != k), np.flatnonzero(dealt == k)) for k in range(n_folds)
+        ]
     else:
         folds = [split_rows(groups, seed)]
     # A copy leaves out the same columns, whatever its own rows suggest.
@@ -178,7 +181,7 @@ class _Trial(NamedTuple):
     """
 
     training_rows: int
-    test: Rows
+    test: FitArguments
     predicted: dict[str, pd.DataFrame]
     acceptance: Array
     lost_rows: int
@@ -186,7 +189,7 @@ class _Trial(NamedTuple):
 
 
 def _try_copies(
-    estimator: EVQKAN[Any], rows: Rows, folds: Sequence[Fold], seed: int, purpose: str
+    estimator: EVQKAN[Any], rows: FitArguments, folds: Sequence[Fold], seed: int, purpose: str
 ) -> list[_Trial]:
     trials = []
     for trained, held in folds:
@@ -203,7 +206,7 @@ def _try_copies(
     return trials
 
 
-def _try(estimator: EVQKAN[Any], train: Rows, test: Rows, seed: int) -> _Trial:
+def _try(estimator: EVQKAN[Any], train: FitArguments, test: FitArguments, seed: int) -> _Trial:
     with quietly():
         result = estimator.run(test.X, device="exact", shots=REFERENCE_SHOTS, seed=seed)
     model, n_rows, bounds = estimator.model_, len(test.X), None
@@ -221,7 +224,7 @@ def _try(estimator: EVQKAN[Any], train: Rows, test: Rows, seed: int) -> _Trial:
     return _Trial(len(train.X), test, frames, result.acceptance, len(result.lost_rows), bounds)
 
 
-def _baselines(estimator: EVQKAN[Any], train: Rows, X: pd.DataFrame) -> dict[str, Array]:
+def _baselines(estimator: EVQKAN[Any], train: FitArguments, X: pd.DataFrame) -> dict[str, Array]:
     weights = estimator.examples(train.X, train.y, train.weights).weights
     if weights is not None:
         train, weights = train.take(np.flatnonzero(weights)), weights[weights > 0]
@@ -281,10 +284,10 @@ def _with_scores(model: Model, trials: Sequence[_Trial], held_out: HeldOut) -> M
     return replace(model, held_out=held_out)
 
 
-def _pooled(trials: Sequence[_Trial]) -> Rows:
+def _pooled(trials: Sequence[_Trial]) -> FitArguments:
     tests = [trial.test for trial in trials]
     weights = [np.ones(len(t.X)) if t.weights is None else t.weights for t in tests]
-    return Rows(
+    return FitArguments(
         pd.concat(t.X for t in tests), pd.concat(t.y for t in tests), np.concatenate(weights)
     )
 

@@ -29,7 +29,6 @@ from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.costing import estimate_cost
 from braket_evqkan.estimators.inputs import as_table, row_index
 from braket_evqkan.estimators.loading import Estimator
-from braket_evqkan.estimators.quiet import quietly
 from braket_evqkan.files import PathLike, check_output, write_atomically
 from braket_evqkan.model.analysis import EntanglementSummary, summarise_entanglement
 from braket_evqkan.model.held_out import HeldOut
@@ -38,6 +37,7 @@ from braket_evqkan.plots.canvas import evenly
 from braket_evqkan.plots.chip import plot_chip
 from braket_evqkan.plots.performance import PRICED_DEVICES, RunRows
 from braket_evqkan.plots.sweep import ColumnSweep
+from braket_evqkan.progress import quietly
 from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
 from braket_evqkan.runs.plan import RowCircuit, row_circuits
 from braket_evqkan.runs.schedule import DeviceSetup
@@ -160,7 +160,7 @@ class _Report:
             return self.model.held_out
         examples, names = self.estimator.examples(self.X, self.y), self.model.target_names
         y = pd.DataFrame(examples.y.reshape(self.n_rows, -1), self.index, list(names))
-        rows = holdout.Rows(pd.DataFrame(examples.table), y.squeeze("columns"))
+        rows = holdout.FitArguments(pd.DataFrame(examples.table), y.squeeze("columns"))
         return holdout.score_by_splitting(self.estimator, rows, seed=0).held_out
 
     def fit_picture(self) -> _Picture:

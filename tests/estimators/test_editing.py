@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, load
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.holdout import Rows, score_on_test
+from braket_evqkan.estimators.holdout import FitArguments, score_on_test
 
 
 def table(seed=0):
@@ -104,7 +104,7 @@ def change_in_place(model):
 def test_other_coefficients_drop_the_old_ones_score(change):
     model = load(Path(__file__).parent / "format_1" / "regression.json")
     rows = pd.read_csv(Path(__file__).parent / "format_1" / "predictions.csv")
-    scored = Rows(rows, pd.DataFrame(model.predict(rows)) + 3)
+    scored = FitArguments(rows, pd.DataFrame(model.predict(rows)) + 3)
     model = model.from_model(score_on_test(model, scored, scored, seed=0))
     before = model.fingerprint()
     assert "was 3" in " ".join(model.run(rows, shots=100).notes)

@@ -10,7 +10,7 @@ from braket.devices import LocalSimulator
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.holdout import Rows, score_on_test
+from braket_evqkan.estimators.holdout import FitArguments, score_on_test
 from braket_evqkan.measurement.postselection import PostselectionError, postselect
 from braket_evqkan.paper.tasks import fitting_task
 from braket_evqkan.runs.options import RunOptions
@@ -151,7 +151,7 @@ def test_a_pilot_runs_the_same_rows_each_time_and_says_which(model):
 
 
 def test_notes_flag_doubtful_rows_and_set_the_models_own_error_beside_stderr(model):
-    rows = Rows(X, TARGETS["load"])
+    rows = FitArguments(X, TARGETS["load"])
     model = model.from_model(score_on_test(model, rows, rows, seed=0))
     table = pd.DataFrame({"a": [0.5, 9, 0.5], "b": [0.5, 0.5, None], "c": 0.5})
 
