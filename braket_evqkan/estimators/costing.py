@@ -181,11 +181,11 @@ class BudgetPlan:
 
     Attributes:
         precision: The finest standard error, to two digits, whose `total` is within the budget.
-            None if even the fewest shots cost more.
+            It is never finer than `floor`, and None if even the fewest shots cost more.
         estimate: The price of that precision, or of the fewest shots.
         floor: The precision at which the device's bias is as large as the shot noise, so that more
             money hardly helps. None for a device without noise.
-        floor_estimate: The price of `floor`, unless that takes more shots than a run may have.
+        floor_estimate: The price of `floor`.
     """
 
     precision: float | None
@@ -230,19 +230,19 @@ def search_budget(price: Callable[[float], CostEstimate], max_cost: Amount) -> B
         except InputError:  # The work itself has passed, so the precision is too fine.
             return None
 
-    def affordable(precision: float) -> bool:
-        estimate = priced(precision)
-        return bool(estimate and estimate.total <= budget and (estimate.bias or 0) < precision)
+    def finest(passes: Callable[[CostEstimate, float], bool], start: int = 0) -> int:
+        def good(precision: float) -> bool:
+            return (estimate := priced(precision)) is not None and passes(estimate, precision)
 
-    precision, estimate = None, coarsest
-    if coarsest.total <= budget:
-        last = len(_PRECISIONS) - 1
-        precision = _PRECISIONS[bisect_left(_PRECISIONS, True, hi=last, key=affordable)]
-        estimate = priced(precision) or coarsest
-    if not estimate.bias:
-        return BudgetPlan(precision, estimate)
-    floor = float(f"{2**0.5 * estimate.bias:.2g}")
-    return BudgetPlan(precision, estimate, floor, priced(floor))
+        return bisect_left(_PRECISIONS, True, start, len(_PRECISIONS) - 1, key=good)
+
+    start = finest(lambda estimate, precision: 2**0.5 * (estimate.bias or 0) <= precision)
+    floor = None if coarsest.bias is None else _PRECISIONS[start]
+    at_floor = priced(floor) if floor else None
+    if coarsest.total > budget:
+        return BudgetPlan(None, coarsest, floor, at_floor)
+    precision = _PRECISIONS[finest(lambda estimate, _: estimate.total <= budget, start)]
+    return BudgetPlan(precision, priced(precision) or coarsest, floor, at_floor)
 
 
 def _training_workload(

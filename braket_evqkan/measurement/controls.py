@@ -75,12 +75,16 @@ def all_ones(counts: Counts, qubits: Sequence[int], readout: Readout) -> tuple[f
 
 @dataclass(frozen=True, eq=False)
 class SiteCalibration:
-    """What a site's pairs of readout circuits and its controls (+1, -1, +1, …) have shown."""
+    """What a site's pairs of readout circuits and its controls (+1, -1, +1, …) have shown.
+
+    Without `rescales`, only the readout is corrected, and the gates' noise is left to extrapolation.
+    """
 
     shape: Shape
     layout: Layout
     readouts: Sequence[Counts]
     controls: Counts
+    rescales: bool = True
 
     @cached_property
     def readout(self) -> Readout:
@@ -108,6 +112,8 @@ class SiteCalibration:
         Variant 0 uses the measured figures, and each other one nudges an independent one of them.
         """
         scores = score_outcomes(counts, self.layout, support, self.readout)[:, 1:]
+        if not self.rescales:
+            return scores
         scores = np.concatenate([scores, scores[:, :1].repeat(3, axis=1)], axis=1)
         survival, signal, offset = self._figures.T[:, :, None]
         leak = (1 - survival) / (2 ** len(self.layout.postselected) - 1)
@@ -171,7 +177,7 @@ class SiteCounts(NamedTuple):
     def weights(self) -> Array:
         """What each row of `counts` counts for among the repeats of its circuit."""
         worth = 1.0
-        if self.calibration:
+        if self.calibration and self.calibration.rescales:
             # One power of the signal less than the inverse variance: its noise then cancels.
             signal = max(self.calibration.signal, MIN_SIGNAL)
             worth = 1 / (self.calibration.second_moments[1] * signal)

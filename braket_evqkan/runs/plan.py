@@ -221,8 +221,9 @@ class PredictionPlan(Plan):
         if self.profile.paid and share > MAX_BIAS_SHARE:
             raise OutOfReachError(self._out_of_reach(self.bias_shares))
         notes = [*pilot_notes(self.rows.total, self.options), *self.warnings]
+        noisy = self.profile.noisy
         found = workload_of(self.schedule, self.setup, notes, self.schedule_for)
-        return replace(found, bias=precision * share**0.5 if precision and share else None)
+        return replace(found, bias=precision * share**0.5 if precision and noisy else None)
 
     def calibration(self) -> list[Request]:
         return self.setup.calibration(self.schedule.shapes, self.schedule.shots)

@@ -37,6 +37,7 @@ from braket_evqkan.runs.schedule import (
     tally_shots,
 )
 from braket_evqkan.runs.survey import (
+    MANY_SITES,
     MAX_SURVEYS,
     Outlook,
     Outlooks,
@@ -54,7 +55,6 @@ from braket_evqkan.runs.survey import (
 
 # Consecutive sites are this far apart in their ranking, so that each row gets good and poor ones.
 _GOLDEN = (5**0.5 - 1) / 2
-MANY_SITES = 6
 
 
 class SurveyError(EVQKANError):
@@ -373,7 +373,8 @@ class SiteDecoder:
         if reading.site not in self._surveyed_readouts:
             self._surveyed_readouts[reading.site] = site.readout.unpack()
         readouts = self._surveyed_readouts[reading.site], reading.readout
-        new = SiteCalibration(site.shape, site.layout, readouts, reading.controls)
+        rescales = len(self._scales) == 1
+        new = SiteCalibration(site.shape, site.layout, readouts, reading.controls, rescales)
         return self._calibrations.setdefault(reading.controls, new)
 
     def decode(

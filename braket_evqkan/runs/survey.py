@@ -60,6 +60,8 @@ GAPS = (1, 3, 0)
 MAX_SURVEYS = 1 + len(GAPS)
 # Where fewer sites than this share work, the fault is taken to be their crowding.
 CROWDED = 0.4
+# With fewer sites than this, one poor site matters, and `total` allows for every survey.
+MANY_SITES = 6
 # Replacements for failed sites are surveyed if they promise to save this many times the price.
 PAYBACK = 2
 SURVEY_SHOTS = 144
@@ -107,7 +109,9 @@ def worst_bias(
     def bias(shape: Shape) -> RemainingBias:
         outlook, (floor, slope) = outlooks(shape), UNCORRECTED_BIAS
         if corrects and setup.uses_sites:
-            floor, slope = SPLIT_BIAS if shape.strata > 1 else UNSPLIT_BIAS
+            floor, slope = (
+                SPLIT_BIAS if shape.strata > 1 and len(setup.scales) == 1 else UNSPLIT_BIAS
+            )
         lost = -log(min(max(outlook.signal, MIN_SIGNAL), 0.99))
         readout = 0.0 if corrects else READOUT_BIAS * outlook.misread
         return RemainingBias(floor * lost + readout, slope * lost + readout)
@@ -343,18 +347,28 @@ class Survey:
         sites = [s.judged("noisy") if s.in_use and s.noise > limit else s for s in sites]
         self._arrangements[-1] = sites
         self._surveys += 1
-        first = sum(not site.survey for site in sites)
+        self.next_sites = ()
         if self._surveys == MAX_SURVEYS or self._setup.profile.own_device:
-            self.next_sites = ()
-        elif first and len(_in_use(sites)) >= CROWDED * first:
+            return
+        first = sum(not site.survey for site in sites)
+        if first and len(_in_use(sites)) >= CROWDED * first:
             self.next_sites = self._replacements(sites)
-        else:
-            self.next_sites = self._thinned()
-            self._arrangements.append([])
+            if self.next_sites or not self._falls_short():
+                return
+        self.next_sites = self._thinned()
+        self._arrangements.append([])
+
+    def _falls_short(self) -> bool:
+        """Whether a few sites, even if they passed, are worth less than `total` counts on."""
+        setup, shape = self._setup, self._shape
+        if not setup.options.precision or listed_outlook(setup, shape).n_sites >= MANY_SITES:
+            return False
+        rough = listed_outlook(setup, shape, rough=True)
+        return max(map(_worth, self._arrangements)) < 1.05 * rough.n_sites / rough.moments[1]
 
     def verdicts(self) -> list[SurveyedSite]:
         """Every site that was tried. Those of the arrangement that is worth the most are used."""
-        best = max(self._arrangements, key=lambda sites: sum(1 / s.noise for s in _in_use(sites)))
+        best = max(self._arrangements, key=_worth)
         return [
             site.judged("spare") if site.in_use and sites is not best else site
             for sites in self._arrangements
@@ -406,9 +420,10 @@ class Survey:
     def _thinned(self) -> Sequence[Site]:
         """The next sites to try, unless even all of them would be no more than those that work."""
         done, last = len(self._arrangements), self._arrangements[-1]
-        working = max(len(_in_use(sites)) for sites in self._arrangements)
+        short = self._falls_short()
+        working = 0 if short else max(len(_in_use(sites)) for sites in self._arrangements)
         most = _most_sites(self._setup, self._shape) if done < len(GAPS) else 1
-        failed = [s.qubits for sites in self._arrangements for s in sites if not s.in_use]
+        failed = [s.qubits for sites in self._arrangements for s in sites if short or not s.in_use]
         sites = spaced_sites(self._template, most, GAPS[done - 1], failed)
         if done == len(GAPS) and len(last) > 1:
             sites = (max(last, key=lambda site: site.signal).qubits,)
@@ -417,6 +432,10 @@ class Survey:
 
 def _in_use(sites: Sequence[SurveyedSite]) -> list[SurveyedSite]:
     return [site for site in sites if site.in_use]
+
+
+def _worth(sites: Sequence[SurveyedSite]) -> float:
+    return sum(1 / site.noise for site in _in_use(sites))
 
 
 def _unreadable(readout: Counts) -> list[int]:

@@ -172,7 +172,7 @@ def test_each_mitigation_lowers_the_error_of_a_deep_circuit(model, tmp_path):
 
     plain = error(readout_correction=False)
     assert error() < 0.2 * plain
-    assert error(extrapolation=True) < 0.2 * plain
+    assert error(extrapolation=True) < 0.15 * plain
     assert error(reference_rows=8, readout_correction=False) < 0.5 * plain
 
 

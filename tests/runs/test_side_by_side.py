@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from braket_evqkan import EVQKANRegressor, estimate_cost
+from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost
 from braket_evqkan.circuits.batch import WideBatch
 from braket_evqkan.circuits.shape import Shape
 from braket_evqkan.devices import days
@@ -181,3 +181,18 @@ def test_a_budget_buys_the_finest_precision_that_its_cap_lets_through(model, dev
     assert plan.estimate.total <= budget < finer.total
     assert plan.estimate.bias < plan.floor < plan.precision
     assert plan_budget(model, X[:30], device, 1).precision is None
+
+
+def test_the_floor_is_the_devices_own_and_no_budget_buys_past_it():
+    model = EVQKANClassifier(max_iter=30).fit(X[:90], np.digitize(X[:90, 0], [0.3, 0.6]))
+
+    poor, rich = (plan_budget(model, X[:20], "ionq", budget) for budget in (1, 10**9))
+
+    assert poor.floor == rich.floor == rich.precision < 0.05
+
+
+@pytest.mark.parametrize("device", ["ionq", "rigetti"])
+def test_the_total_never_falls_as_the_rows_grow(model, device):
+    totals = [estimate_cost(model, rows, device).total for rows in range(1, 45)]
+
+    assert totals == sorted(totals)
