@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from braket_evqkan.cost.ledger import BusyError
     from braket_evqkan.devices.check import CircuitError
     from braket_evqkan.devices.executor import DeviceError
+    from braket_evqkan.devices.sampler import SurveyError
     from braket_evqkan.errors import EVQKANError, InputError, MissingExtra
     from braket_evqkan.estimators.classifier import EVQKANClassifier
     from braket_evqkan.estimators.costing import BudgetPlan, estimate_cost, plan_budget
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from braket_evqkan.progress import show_progress
     from braket_evqkan.runs.plan import OutOfReachError
     from braket_evqkan.runs.result import ClassificationResult, RunResult
-    from braket_evqkan.runs.side_by_side import SurveyError
     from braket_evqkan.tables import read_table
     from braket_evqkan.training.device.tuning import TuningReport
 else:
@@ -48,7 +48,7 @@ else:
         "PostselectionError": "measurement.postselection",
         "RepeatError": "cost.cap",
         "RunResult": "runs.result",
-        "SurveyError": "runs.side_by_side",
+        "SurveyError": "devices.sampler",
         "TuningReport": "training.device.tuning",
         "analyse_record": "estimators.records",
         "angle_model": "estimators.given_angles",

@@ -47,7 +47,7 @@ from braket_evqkan.devices.aws import (
     open_session,
 )
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.sampler import Recalibrated, Request
+from braket_evqkan.devices.sampler import Recalibrated, Request, SurveyError
 from braket_evqkan.devices.windows import Windows
 from braket_evqkan.errors import EVQKANError, InputError, option
 from braket_evqkan.measurement.counts import Counts
@@ -432,7 +432,11 @@ def _holding(run: RunLog, payment: Payment) -> Iterator[None]:
             raise BusyError(f"Another process has just finished this work as run {run.id}.")
         run.update(RunState(phase=phase if phase == "delivering" else "running", needed=ZERO))
         with _reporting(lambda: _standing(run, payment)):
-            yield
+            try:
+                yield
+            except SurveyError:
+                mark_abandoned(run)
+                raise
         run.update(RunState(phase="finished"))
 
 
@@ -454,6 +458,11 @@ def _reporting(report: Callable[[], str]) -> Iterator[None]:
 def _standing(run: RunLog, payment: Payment) -> str:
     if not (sent := run.refresh().sent):
         return f"Run {run.id} has created no task."
+    if run.state.phase == "abandoned":
+        return (
+            f"Run {run.id} is over, and cost {dollars(run.spent)} for the survey. To try the same "
+            f"work on another day, pass {option('resume', False)}."
+        )
     queued = run.places(*OPEN_STATES)
     lines = [
         f"Run {run.id} is unfinished. Tasks ended: {len(sent) - len(queued)}. "

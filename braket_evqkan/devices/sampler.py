@@ -48,3 +48,7 @@ class Recalibrated(EVQKANError):
     def __init__(self, profile: Profile, counts: list[Counts]) -> None:
         super().__init__(f"{profile.name} has been recalibrated, and no longer takes the circuits.")
         self.profile, self.counts = profile, counts
+
+
+class SurveyError(EVQKANError):
+    """The survey shows that the chip cannot do the work today. No resume can change that."""

@@ -77,7 +77,7 @@ def all_ones(counts: Counts, qubits: Sequence[int], readout: Readout) -> tuple[f
 class SiteCalibration:
     """What a site's pairs of readout circuits and its controls (+1, -1, +1, …) have shown.
 
-    Without `rescales`, only the readout is corrected, and the gates' noise is left to extrapolation.
+    Without `rescales`, only the readout is corrected, and gate noise is left to extrapolation.
     """
 
     shape: Shape

@@ -17,7 +17,7 @@ from braket_evqkan.circuits.shape import Shape
 from braket_evqkan.cost.batching import Round, Workload
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.sampler import Request
+from braket_evqkan.devices.sampler import Request, SurveyError
 from braket_evqkan.devices.simulator import require_simulable
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.measurement.mitigation import extrapolation_weights
@@ -37,7 +37,7 @@ from braket_evqkan.runs.schedule import (
     tally_shots,
 )
 from braket_evqkan.runs.side_by_side import site_workload
-from braket_evqkan.runs.survey import Outlooks, listed_outlook, worst_bias
+from braket_evqkan.runs.survey import Outlooks, listed_outlook, shallower, worst_bias
 
 MAX_ROWS = 10**9
 # A recorded run holds all its counts in memory, and a paid one all the circuits of a round.
@@ -76,6 +76,11 @@ class Plan(ABC):
     def workload(self) -> Workload:
         """The circuits and shots of every round, which is all that a price needs."""
 
+    @property
+    def shapes(self) -> list[Shape]:
+        """The shapes of its circuits, if they are a network's."""
+        return []
+
     @abstractmethod
     def check(self) -> None:
         """Refuse, before the first circuit, what would fail or give nothing."""
@@ -106,10 +111,18 @@ class Plan(ABC):
             "plain_gates": (noisy and not options.native) or None,
             "raw_readout": (noisy and not options.readout_correction) or None,
             "noise_scales": [*self.setup.scales] if self.setup.scales != (1,) else None,
-            "copies": options.copies if noisy and options.copies != "auto" else None,
+            "copies": options.copies if self._limits_copies else None,
             **self._choices(),
         }
         return {name: choice for name, choice in choices.items() if choice is not None}
+
+    @property
+    def _limits_copies(self) -> bool:
+        """Whether `copies` is less than could fit on the chip."""
+        setup, room = self.setup, self.profile.n_qubits
+        if not setup.uses_sites or self.profile.own_device:
+            return False
+        return setup.most_sites < max((room // shape.width for shape in self.shapes), default=0)
 
     @property
     def identity(self) -> str:
@@ -142,6 +155,10 @@ class PredictionPlan(Plan):
         return self._listed[0]
 
     @property
+    def shapes(self) -> list[Shape]:
+        return self.schedule.shapes
+
+    @property
     def bias_shares(self) -> Array:
         """[row]: the share of the variance that `precision` allows which goes to the bias."""
         return self._listed[1]
@@ -152,7 +169,7 @@ class PredictionPlan(Plan):
             return self.schedule
         shots, shares = self._forecast(self.schedule, outlooks)
         if strict and self._typical(shares) > 1:
-            raise OutOfReachError(f"{self._out_of_reach(shares)} Only the survey was paid for.")
+            raise SurveyError(self._out_of_reach(shares))
         return replace(self.schedule, shots=shots)
 
     @cached_property
@@ -188,7 +205,8 @@ class PredictionPlan(Plan):
         return (
             f"A precision of {precision:g} is out of reach on {self.profile.name}: its noise "
             f"leaves a bias of about {bias:.2g}, which no number of shots removes. Ask "
-            f"for {option('precision', float(f'{1.5 * bias:.2g}'))} or more, or use fewer layers."
+            f"for {option('precision', float(f'{1.5 * bias:.2g}'))} or more."
+            + shallower(self.schedule.shapes)
         )
 
     @property
@@ -419,7 +437,7 @@ def schedule_notes(schedule: Schedule, options: RunOptions, profile: Profile) ->
     strata = {shape.strata for shape in shapes}
     setup = DeviceSetup(profile, options)
     least = setup.least_shots
-    run = max(k * max(shots_per_circuit(asked, k, profile), least) for k in strata)
+    run = max(k * max(int(shots_per_circuit(asked, k, profile)), least) for k in strata)
     if asked < max(strata) * least and run > asked and least > 1:
         rule = f"{profile.name} takes" if least == profile.min_shots else "A site takes"
         notes.append(

@@ -30,6 +30,10 @@ PRECISION_SLACK = 1.5
 SIMULATED_CHUNK_ROWS = 128
 # A run that would just pass its estimate takes these shares of its shots, rather than stop.
 THRIFT = (1.0, 0.95, 0.9, 0.85)
+DEVICE_FAILED = (
+    "The device FAILED after its survey: most sites got their control circuits wrong. These "
+    "results are not usable, and more shots will not help. Try again on another day."
+)
 
 
 class Notes(list[str]):
@@ -71,9 +75,12 @@ def predict(plan: PredictionPlan, payment: Payment, record: PathLike | None = No
         if isinstance(measurer, SiteMeasurer):
             result.sites = tuple(measurer.sites)
         notes.say(execution.remarks + _remarks_about(model, result, noisy=plan.profile.noisy))
-        notes.say(execution.warnings + _warnings_about(plan, result), logging.WARNING)
-        if plan.profile.noisy:
-            _compare(result, notes)
+        if result.device_failed:
+            notes.say([DEVICE_FAILED], logging.WARNING)
+        else:
+            notes.say(execution.warnings + _warnings_about(plan, result), logging.WARNING)
+            if plan.profile.noisy:
+                _compare(result, notes)
         result.notes, result.receipt = list(notes), paid.receipt() if paid else None
         if records:
             stored = RunRecord.of(plan, execution, result)

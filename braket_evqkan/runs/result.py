@@ -109,6 +109,15 @@ class RunResult(Displayed):
         distance, coverage = np.mean(difference[known] ** 2) ** 0.5, np.mean(abs(scores) <= Z95)
         return Agreement(float(distance), float(coverage), float(np.mean(scores**2)), len(scores))
 
+    @property
+    def device_failed(self) -> bool:
+        """Whether the controls of most sites failed after the survey, which leaves no result."""
+        used = [site for site in self.sites if site.in_use]
+        return any(
+            np.mean([site.verdict != "used" for site in used if site.shape == shape]) > 0.5
+            for shape in {site.shape for site in used}
+        )
+
     def to_frame(self) -> pd.DataFrame:
         """Return the columns that `evqkan predict` writes, indexed by position in the table."""
         columns = self._columns("prediction", self.values)

@@ -20,9 +20,8 @@ from braket_evqkan.circuits.synthesis import mirrored
 from braket_evqkan.cost.batching import Bundle, Demand, Round, Workload
 from braket_evqkan.cost.slots import READOUT_CIRCUITS, Room, SlotLayout, lay_out
 from braket_evqkan.devices.check import check_circuits
-from braket_evqkan.devices.sampler import Recalibrated, Request, Sampler
+from braket_evqkan.devices.sampler import Recalibrated, Request, Sampler, SurveyError
 from braket_evqkan.devices.sites import side_by_side
-from braket_evqkan.errors import EVQKANError, option
 from braket_evqkan.measurement.controls import SiteCalibration, SiteCounts, decode_sites
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.estimate import Estimate
@@ -50,15 +49,12 @@ from braket_evqkan.runs.survey import (
     list_packing,
     listed_outlook,
     measured_outlook,
+    shallower,
     survey_round,
 )
 
 # Consecutive sites are this far apart in their ranking, so that each row gets good and poor ones.
 _GOLDEN = (5**0.5 - 1) / 2
-
-
-class SurveyError(EVQKANError):
-    """No site of the chip can run the circuits today."""
 
 
 def site_workload(
@@ -349,10 +345,7 @@ class SiteMeasurer(Measurer):
             f"{describe_survey(sites)} The best had {max(best.signal, 0):.0%} of the signal."
         )
         if self.setup.profile.paid:
-            raise SurveyError(
-                f"{problem} Only the survey was paid for. Use fewer layers or the split synthesis, "
-                f"or try on another day with {option('resume', False)}."
-            )
+            raise SurveyError(f"{problem}{shallower([best.shape])}")
         self.warnings.append(f"{problem} It was used all the same, where a paid run would stop.")
         return [site.judged("used") if site is best else site for site in sites]
 

@@ -147,7 +147,8 @@ def _listed_outlook(setup: DeviceSetup, shape: Shape, rough: bool) -> Outlook:
             if n_sites == 1:
                 alone = replace(setup, options=replace(setup.options, copies=1))
                 return _listed_outlook(alone, shape, rough)
-        luck = 1 + n_sites**-0.5  # The errors of a few sites stray further from their mean.
+        # The errors of a few sites stray further from their mean, and a lone one's most.
+        luck = 1 + n_sites**-0.5 + 0.5 * (n_sites == 1)
         on_gates, on_readout = ROUGH_GATES * luck, ROUGH_READOUT * luck
     figures = []
     for site in sites:
@@ -163,7 +164,8 @@ def first_sites(setup: DeviceSetup, shape: Shape) -> tuple[Site, ...]:
 
 
 def _most_sites(setup: DeviceSetup, shape: Shape) -> int:
-    profile, most = setup.profile, setup.most_sites
+    profile = setup.profile
+    most = min(setup.most_sites, profile.n_qubits // shape.width)
     if profile.max_gates:  # An idle qubit between sites takes two gates.
         longest = setup.template(shape, max(setup.scales)).n_gates
         most = min(most, max((profile.max_gates - idle_gates(setup)) // longest, 1))
@@ -451,7 +453,7 @@ def list_packing(setup: DeviceSetup) -> Packing:
 
 def measured_outlook(template: Template, sites: Sequence[SurveyedSite]) -> Outlook:
     seen, batch = [site.calibration() for site in sites], template.example
-    weight, value = np.exp(np.log([one.second_moments for one in seen]).mean(axis=0)).tolist()
+    weight, value = np.mean([one.second_moments for one in seen], axis=0).tolist()
     return Outlook(
         len(sites),
         batch.n_gates,
@@ -460,6 +462,12 @@ def measured_outlook(template: Template, sites: Sequence[SurveyedSite]) -> Outlo
         float(np.mean([one.readout.errors.mean(axis=1).sum() for one in seen])),
         (weight, value),
     )
+
+
+def shallower(shapes: Sequence[Shape]) -> str:
+    """Advice to add to a message, if there are circuits that would suffer less than `shapes`."""
+    deep = any(shape.n_layers > 1 or shape.strata == 1 for shape in shapes)
+    return " One layer with the split synthesis suffers least." * deep
 
 
 def describe_survey(sites: Sequence[SurveyedSite]) -> str:

@@ -47,6 +47,8 @@ def test_identities_never_change():
         {"synthesis": "split"},
         {"device": "Rigetti"},
         {"device": ARNS["rigetti"]},
+        {"copies": 35},
+        {"copies": 500},
         {"copies": "auto", "seed": 0, "extrapolation": False},
         {"max_cost": 5, "tags": {"a": "b"}, "poll_timeout": 9},
     ],

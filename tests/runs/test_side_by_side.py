@@ -9,6 +9,7 @@ from braket_evqkan.circuits.batch import WideBatch
 from braket_evqkan.circuits.shape import Shape
 from braket_evqkan.devices import days
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.devices.sites import couplers
 from braket_evqkan.estimators.costing import plan_budget
@@ -17,6 +18,7 @@ from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import OutOfReachError
 from braket_evqkan.runs.schedule import DeviceSetup, PlannedRound, RowShots, Setting
 from braket_evqkan.runs.side_by_side import SiteMeasurer, site_rounds
+from tests.fake_aws.rules import RIGETTI
 from braket_evqkan.runs.survey import first_sites
 
 X = np.random.default_rng(0).random((300, 2))
@@ -196,3 +198,24 @@ def test_the_total_never_falls_as_the_rows_grow(model, device):
     totals = [estimate_cost(model, rows, device).total for rows in range(1, 45)]
 
     assert totals == sorted(totals)
+
+
+def test_a_dead_chip_ends_the_run_after_its_survey_and_blocks_no_other_work(model, aws):
+    aws.devices[RIGETTI].readout_error = 0.5
+    with pytest.raises(SurveyError, match=r"(?s)No site of rigetti works.*is over.*resume=False"):
+        model.run(X[:5], "rigetti", copies=2, max_cost=10)
+
+    assert aws.bill < 3
+    aws.devices[RIGETTI].readout_error = 0
+    assert not model.run(X[:4], "rigetti", copies=2, max_cost=10).device_failed
+
+
+def test_a_chip_that_fails_after_its_survey_is_not_blamed_on_the_shots(model, aws):
+    chip = aws.devices[RIGETTI]
+    aws.on_create = lambda task: setattr(chip, "readout_error", 0.5 * (len(aws.tasks) > 1))
+
+    result = model.run(X[:5], "rigetti", copies=4, max_cost=10)
+
+    assert result.device_failed
+    assert "not usable" in result.notes[-1]
+    assert not any("use about" in note for note in result.notes)

@@ -202,6 +202,10 @@ class TrainingPlan(Plan):
         sized = size_training(networks, n_rows, self.tuning, self.setup, warm_start=self.warm_start)
         return replace(sized, steps_done=self.steps_done)
 
+    @property
+    def shapes(self) -> list[Shape]:
+        return self.training.schedule.shapes
+
     @cached_property
     def workload(self) -> Workload:
         return self.training.workload()
