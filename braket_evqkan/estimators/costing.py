@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.cost.batching import Workload
-from braket_evqkan.cost.estimate import MAX_JOB_MINUTES, CostEstimate, price_plan
+from braket_evqkan.cost.estimate import MAX_JOB_MINUTES, CostEstimate, price_plan, price_table
 from braket_evqkan.cost.money import Amount, parse_amount
 from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE
+from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.estimators.base import EVQKAN, Data
 from braket_evqkan.files import PathLike
@@ -175,8 +176,8 @@ def estimate_cost(
     return price_plan(workload, payment, instance=instance, job_minutes=job_minutes)
 
 
-@dataclass(frozen=True)
-class BudgetPlan:
+@dataclass(frozen=True, repr=False)
+class BudgetPlan(Displayed):
     """What a budget buys on one device.
 
     Attributes:
@@ -192,6 +193,15 @@ class BudgetPlan:
     estimate: CostEstimate
     floor: float | None = None
     floor_estimate: CostEstimate | None = None
+
+    def _view(self) -> View:
+        bought = f"a precision of {self.precision:g}" if self.precision else "too few shots to run"
+        floor = f" More money stops helping at {self.floor:g}." if self.floor else ""
+        return View(
+            f"On {self.estimate.device}, the budget buys {bought}.{floor}",
+            {line[0]: line[1] for line in price_table([self.estimate])},
+            self.estimate.notes,
+        )
 
 
 def plan_budget(

@@ -186,6 +186,10 @@ def _split_pays(network: Network, n_layers: int, shots: Array, setup: "DeviceSet
         return True
     if at_once[0] >= 1.5 * strata and not setup.options.precision:
         return True
+    if setup.options.precision and at_once[1] > 1:
+        # `compact` is noisier and loses more sites on a rough day. A finer precision must not
+        # lower the total.
+        at_once = at_once * [1, 0.48]
     levels, rows = tally_shots(shots)
     taken = np.maximum(levels, [[strata * setup.least_shots], [setup.least_shots]]) @ rows / at_once
     return bool(taken[0] <= taken[1])

@@ -18,8 +18,8 @@ from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import OutOfReachError
 from braket_evqkan.runs.schedule import DeviceSetup, PlannedRound, RowShots, Setting
 from braket_evqkan.runs.side_by_side import SiteMeasurer, site_rounds
-from tests.fake_aws.rules import RIGETTI
 from braket_evqkan.runs.survey import first_sites
+from tests.fake_aws.rules import RIGETTI
 
 X = np.random.default_rng(0).random((300, 2))
 LOCAL = find_profile("local")
@@ -181,6 +181,7 @@ def test_a_budget_buys_the_finest_precision_that_its_cap_lets_through(model, dev
     finer = estimate_cost(model, X[:30], device, precision=0.9 * plan.precision)
     assert plan.estimate == estimate_cost(model, X[:30], device, precision=plan.precision)
     assert plan.estimate.total <= budget < finer.total
+    assert f"buys a precision of {plan.precision:g}" in repr(plan)
     assert plan.estimate.bias < plan.floor < plan.precision
     assert plan_budget(model, X[:30], device, 1).precision is None
 
@@ -212,7 +213,7 @@ def test_a_dead_chip_ends_the_run_after_its_survey_and_blocks_no_other_work(mode
 
 def test_a_chip_that_fails_after_its_survey_is_not_blamed_on_the_shots(model, aws):
     chip = aws.devices[RIGETTI]
-    aws.on_create = lambda task: setattr(chip, "readout_error", 0.5 * (len(aws.tasks) > 1))
+    aws.on_create = lambda task: setattr(chip, "readout_error", 0.5)
 
     result = model.run(X[:5], "rigetti", copies=4, max_cost=10)
 
