@@ -52,11 +52,17 @@ thread_pools = cache(ThreadpoolController)
 
 
 def descend(
-    objective: Objective, prior: Prior, start: Array, steps: int, nudge: Array | None = None
+    objective: Objective,
+    prior: Prior,
+    start: Array,
+    steps: int,
+    nudge: Array | None = None,
+    slight: float = 0.0,
 ) -> Descent:
     """Descend at most `steps` steps, and again with more weight on acceptance while it is low.
 
     `nudge` moves the start: a random array like it, of the size of the change to an angle.
+    The descent ends once a few steps together gain no more than `slight`.
     """
     networks, penalty, loss = objective.networks, objective.penalty, objective.loss
     assert penalty is not None
@@ -68,7 +74,7 @@ def descend(
         params = params + size * _along(directions, nudge)
     checked = slice(None, None, -(-len(objective.x) // _CHECKED_ROWS))
     for _ in range(_MOST_RAISES):
-        params, more = _minimize(objective, params, directions, steps)
+        params, more = _minimize(objective, params, directions, steps, slight)
         losses += more
         if np.median(evaluate(networks, params, objective.x[checked])[1]) > LEAST_ACCEPTANCE:
             break
@@ -87,7 +93,7 @@ def _along(directions: Array, point: Array) -> Array:
 
 
 def _minimize(
-    objective: Objective, start: Array, directions: Array, steps: int
+    objective: Objective, start: Array, directions: Array, steps: int, slight: float = 0.0
 ) -> tuple[Array, list[float]]:
     """SciPy's L-BFGS-B would spend longer on each step than the objective does."""
     transposed = directions.mT.copy()
@@ -117,7 +123,7 @@ def _minimize(
             scale *= 2
         params, loss, gradient = moved, new_loss, new_gradient
         losses.append(loss)
-        if len(losses) > _MEMORY and losses[-_MEMORY] - loss <= _TOLERANCE * abs(loss):
+        if len(losses) > _MEMORY and losses[-_MEMORY] - loss <= max(slight, _TOLERANCE * abs(loss)):
             break
     return params, losses or [loss]
 

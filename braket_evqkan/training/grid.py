@@ -80,7 +80,9 @@ def jumps(n_splines: int, x: Array, residuals: Array) -> list[Jump]:
     A spline rounds a step off, which leaves residuals of one sign before it and of the other after.
     """
     found, (x, residuals) = [], _sample(x, residuals)
-    for feature in _graded(x):
+    graded = _graded(x)
+    needed = _JUMP_EVIDENCE + 0.3 * np.log(max(1, len(graded) / 6))
+    for feature in graded:
         levels, sums = _sums_by_level(x[:, feature], residuals)
         width = max(_FEWEST_LEVELS, len(levels) // (2 * n_splines))
         if len(levels) < 4 * width:
@@ -92,7 +94,7 @@ def jumps(n_splines: int, x: Array, residuals: Array) -> list[Jump]:
         overall = (sums**2).mean(axis=1, keepdims=True) * (contrast @ contrast)
         variances = (windows**2 @ contrast**2 + overall) / 2
         evidence = (np.abs(windows @ contrast) / np.sqrt(variances + 1e-300)).max(axis=0)
-        while evidence[k := int(evidence.argmax())] > _JUMP_EVIDENCE:
+        while evidence[k := int(evidence.argmax())] > needed:
             # The ratio says that there is a step, and the plain contrast where it is.
             near = slice(max(0, k - width // 2), k + width // 2 + 1)
             at = near.start + np.abs(windows[:, near] @ contrast).max(axis=0).argmax() + width

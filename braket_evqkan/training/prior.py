@@ -13,7 +13,7 @@ from braket_evqkan.model.model import Model
 from braket_evqkan.network import splines
 
 _PARABOLA = 0.55  # Its share of what is not straight.
-_DECAY = 2.5  # The variance of wave k falls as k to this power.
+_DECAY, _ROUGH_DECAY = 2.5, 1.7  # The variance of wave k falls as k to this power.
 _UNUSED = 0.02  # Variance shared equally, so that a feature that was shrunk can come back.
 _OWN, _COMMON = 0.3, 0.3  # Shares of a group's own fitted shapes, and of those of all groups.
 _LATER_CURVES, _LATER_LINES = 0.1, 100.0  # A later layer hands its features on almost for free.
@@ -53,6 +53,8 @@ class Prior:
         parabola = self._unit_variance(to_coefficients @ (grid - 0.5) ** 2, floor=3e-4)
         spectrum = np.maximum(np.arange(1.0, size), 2) ** -_DECAY
         ripples = np.diag(2 * spectrum / spectrum.sum())  # A cosine's variance is one half.
+        spectrum = np.arange(1.0, size) ** -_ROUGH_DECAY
+        self._rough = np.diag(2 * spectrum / spectrum.sum())
         self._curves = _PARABOLA * parabola + (1 - _PARABOLA) * ripples
         self._detail = np.zeros_like(self._line)
         if detail is not None:
@@ -75,7 +77,10 @@ class Prior:
         self.steepness = ~self._first[:, None, None] * (slopes.T @ slopes / len(grid))
 
     def initial(self, curved: float) -> Array:
-        """The covariance before any fit, with a share `curved` of it not on straight lines."""
+        """The covariance before any fit, with a share `curved` of it not on straight lines.
+
+        With no share left for lines there is no parabola either, and the waves are rougher.
+        """
         covariance = _LATER_CURVES * self._curves + _LATER_LINES * self._line
         shares = self._n_networks * self._sizes / self._sizes.sum()
         covariance[self._first] = shares[:, None, None] * self._mixed(curved)[self._first]
@@ -119,6 +124,8 @@ class Prior:
         return np.concatenate([constant, steps], axis=2)
 
     def _mixed(self, curved: float) -> Array:
+        if curved == 1:
+            return self._rough + self._detail
         return (1 - curved) * self._line + curved * self._curves + self._detail
 
     def _unit_variance(self, coefficients: Array, floor: float) -> Array:

@@ -33,7 +33,7 @@ _STRONGEST, _RELAXATION = 3.0, 3.0
 # do models whose angles times the rows are too many.
 _FOLDS, _SMALL_TABLE, _MIDDLING_TABLE, _LARGE_TABLE, _MOST_ANGLES = 5, 700, 1300, 5000, 350_000
 # The share of the prior on curves.
-_CURVED, _STRAIGHT = 0.55, 0.02
+_CURVED, _STRAIGHT, _ROUGH = 0.55, 0.02, 1.0
 # A strong penalty makes a network's rotations all alike, and no gradient would part them again.
 _NUDGE = 0.35
 # The weight of -log(acceptance): a share of the validation loss, and more once the loss from
@@ -41,7 +41,8 @@ _NUDGE = 0.35
 _ACCEPTANCE_SHARE, _NOISE_SHARE, _SLIGHT_NOISE = 0.1, 0.7, 0.004
 # Eight times that of a measured feature: features keep to a small part of their range.
 _FEATURE_VARIANCE = 2 / REFERENCE_SHOTS
-_HEAVY = 2048  # Angles.
+_HEAVY, _NARROW_TABLE = 2048, 16  # Angles, and features.
+_SLIGHT = 5e-4  # A gain, as a share of the validation loss, that is not worth more steps.
 _SEATS = 8
 _LITTLE_NOISE = 0.005  # As a validation loss.
 # The committee's pupil sees this many rows between the real ones. At the real ones its targets
@@ -119,8 +120,10 @@ class Search:
         if search.small and detail is not None:  # A peak is fitted late, and harms until it is.
             patience *= 3
         if search.small and not after and not search.heavy:
-            # Longer stages settle in simpler networks, which suit noisier rows.
-            paths += [(_STRAIGHT, _STAGE_STEPS), (curved, 2 * _STAGE_STEPS)]
+            paths += [(_STRAIGHT, _STAGE_STEPS), (_ROUGH, _STAGE_STEPS)]
+            if rows.x.shape[1] <= _NARROW_TABLE:
+                # Longer stages settle in simpler networks, which suit noisier rows.
+                paths.append((curved, 2 * _STAGE_STEPS))
         n_stages = _STAGES if max_iter is None else min(_STAGES, 1 + max_iter // 2)
         strongest = min(_STRONGEST, after.best.strength * _RELAXATION**2) if after else _STRONGEST
         with progress("Training", len(paths) * n_stages) as advance:
@@ -134,7 +137,10 @@ class Search:
                     search.stages.append(stage)
                     losses.append(stage.loss)
                     advance(1)
-                    if len(losses) > patience + 1 and len(losses) - np.argmin(losses) > patience:
+                    if (
+                        len(losses) > patience + search.small
+                        and len(losses) - np.argmin(losses) > patience
+                    ):
                         break
                 advance(n_stages - len(losses))
         return search
@@ -243,11 +249,10 @@ class Search:
         targets[:n_rows] += _TRUTH * (self.loss.targets - targets[:n_rows])
         loss = replace(self.loss, targets=targets, weights=weights / weights.sum())
         # The committee's predictions are smooth already.
-        light = self._penalty(
-            best.covariance, _LIGHTER * best.strength, _LIGHTER * best.acceptance_weight, ALL
-        )
+        covariance = np.mean([each.covariance / each.strength for each in self.committee], axis=0)
+        light = self._penalty(covariance, _LIGHTER, _LIGHTER * best.acceptance_weight, ALL)
         start, objective = best.descents[0], Objective(self.model.networks, x, loss, light)
-        taught = descend(objective, self.prior, start.params, steps)
+        taught = descend(objective, self.prior, start.params, steps, slight=_SLIGHT / 2 * best.loss)
         penalty = self._penalty(best.covariance, best.strength, best.acceptance_weight, ALL)
         return start.then(taught._replace(penalty=penalty))
 
@@ -268,17 +273,19 @@ class Search:
         descents = [Descent(starting_params(networks, rng), None, [], {}) for _ in self.folds]
         covariances = [self.prior.initial(curved)] * len(descents)
         weight, raised = self._acceptance_weight(*self._validate(descents)[1:]), 1.0
+        slight = 0.0
         for strength in strengths:
             for k, (rows, _) in enumerate(self.folds):
                 penalty = self._penalty(covariances[k], strength, raised * weight, rows)
                 objective = Objective(networks, x[rows], self.loss.mean_over(rows), penalty)
                 nudge = rng.normal(0, _NUDGE, len(descents[k].params))
-                reached = descend(objective, self.prior, descents[k].params, steps, nudge)
+                reached = descend(objective, self.prior, descents[k].params, steps, nudge, slight)
                 assert reached.penalty is not None
                 raised = reached.penalty.acceptance / weight
                 descents[k] = descents[k].then(reached)
                 covariances[k] = self.prior.adapted(curved, reached.params)
             held_out, loss, noise = self._validate(descents)
+            slight = 0.0 if self.small else _SLIGHT * loss
             weight, shown = min(weight, self._acceptance_weight(loss, noise)), descents[0]
             descents[0] = shown._replace(
                 validation=shown.validation | {len(shown.losses): loss + noise}
@@ -363,12 +370,15 @@ def untuned_penalty(model: Model, x: Array) -> Penalty:
 
 
 def _blends(model: Model, x: Array, bases: Array, rng: np.random.Generator) -> Array:
-    """The rows `bases`, with some columns moved towards another row's. Categories move whole."""
+    """The rows `bases`, with half their columns moved along the line to another row's.
+
+    A category moves whole or not at all.
+    """
     widths = [len(column.feature_names) for column in model.schema.columns]
     shape = (len(bases), len(widths))
-    moves = np.repeat(rng.random(shape) * rng.integers(2, size=shape), widths, axis=1)
+    moves = np.repeat(rng.uniform(-0.4, 1.1, shape) * rng.integers(2, size=shape), widths, axis=1)
     moves = np.where(two_valued(x), moves.round(), moves)
-    return x[bases] + moves * (x[rng.integers(len(x), size=len(bases))] - x[bases])
+    return (x[bases] + moves * (x[rng.integers(len(x), size=len(bases))] - x[bases])).clip(0, 1)
 
 
 def starting_params(networks: Sequence[Network], rng: np.random.Generator) -> Array:
