@@ -128,10 +128,8 @@ def _refined(search: Search, rng: np.random.Generator, max_iter: int | None) -> 
     stepped = _stepped(search, rng, max_iter)
     if stepped.validation_loss < 0.85 * search.validation_loss:  # Large steps hide small ones.
         stepped = _stepped(stepped, rng, max_iter)
-    grown = _grown(stepped, rng, max_iter)
-    if search is not stepped is not grown:
-        return min(grown, _grown(search, rng, max_iter), key=lambda each: each.validation_loss)
-    return grown
+    rivals = [_grown(each, rng, max_iter) for each in dict.fromkeys([stepped, search])]
+    return min(rivals, key=lambda each: each.validation_loss)
 
 
 def _stepped(search: Search, rng: np.random.Generator, max_iter: int | None) -> Search:
@@ -191,4 +189,9 @@ def _is_gain(grid: FinerGrid, coarse: Search, fine: Search) -> bool:
             (np.median(loss.targets, axis=0), fine.held),
         ]
     )
-    return bool(after < _CLEAN * max(before, constant))
+    if after > _CLEAN * max(before, constant, 0.1):
+        return False
+    # And what the sharp rows gain must outweigh what the others lose.
+    gained = np.sum(coarse.residuals[1][grid.sharp] ** 2 - fine.residuals[1][grid.sharp] ** 2)
+    lost = 2 * (fine.validation_loss - loss.of_predictions(coarse.held_out[common]))
+    return bool(gained > 2 * lost * len(grid.sharp))

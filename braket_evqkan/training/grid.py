@@ -154,7 +154,7 @@ def _agreement(values: Array, residuals: Array, sizes: Array) -> list[float]:
 def _sharp_rows(x: Array, residuals: Array, relevance: Array) -> Array:
     """The few rows of a peak or a wall, in data that is otherwise nearly free of noise."""
     sizes = np.abs(residuals).max(axis=1)
-    if len(x) < 8 or sizes.max() < 0.1 or np.count_nonzero(relevance > 0.3) > _SHARP_FEATURES:
+    if len(x) < 8 or sizes.max() < 0.2 or np.count_nonzero(relevance > 0.3) > _SHARP_FEATURES:
         return np.zeros(len(x), bool)
     rows, nearest = _nearest(x * relevance)
     noise = np.median(np.abs(residuals[rows] - residuals[nearest].mean(axis=1)).max(axis=1))

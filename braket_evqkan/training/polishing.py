@@ -61,7 +61,7 @@ def polished(search: Search, rng: np.random.Generator) -> Trained | None:
     if not _is_smooth(search):
         return None
     rows, networks, head = search.rows, search.model.networks, search.head
-    targets, many_rows = rows.y.reshape(len(rows.y), -1), len(search.residuals[0]) >= _MANY_ROWS
+    targets, many_rows = rows.y.reshape(len(rows.y), -1), len(np.unique(rows.groups)) >= _MANY_ROWS
     apart = len(networks) == targets.shape[1] and np.ptp(targets, axis=0).all()
     judging = search.folds[: -(-_JUDGES // len(search.folds[0].held))]
     loss = search.loss.mean_over(np.concatenate([fold.held for fold in judging]))
@@ -92,8 +92,8 @@ def polished(search: Search, rng: np.random.Generator) -> Trained | None:
             if error(np.exp(logged.head.decode(logged.held_out))) < _PROMISING * plain:
                 rival = _Polishing.start(logged, acceptance, len(judging), logarithmic=True)
                 fair = rival.price < (_FAIR_PRICE if many_rows else 1) * best.price
-                # At the same price it may be a little worse, as it reaches further beyond the rows.
-                wanted = 1 / _DEARER**2 if rival.price < 1.25 * best.price else _DEARER
+                # At about the same price it may be a little worse, as it reaches further beyond the rows.
+                wanted = 1 / _DEARER**2 if rival.price < 1.5 * best.price else _DEARER
                 better = error(rival.held_out) < wanted * error(best.held_out)
                 best = rival if better and (fair or exceeds_shots(best)) else best
         advance(1)
@@ -221,12 +221,12 @@ class _Polishing:
         return replace(self, folds=(*self.folds, iterates), work=work)
 
     def finish(self) -> Model:
-        """Go on from the fold that went furthest, on all the rows."""
+        """Go on from the fold that stopped in the middle, on all the rows."""
         x, iterates = self.search.rows.x, []
         steps = int(np.clip(_LAST_STEPS * (500 / len(x)) ** 2, _LAST_STEPS, _STEPS))
         for folds, rows in zip(zip(*self.folds, strict=True), self._rows(), strict=True):
-            furthest = min(folds, key=lambda each: each.penalty or np.inf)
-            iterates.append(furthest.finished(rows.sample(), steps))
+            ordered = sorted(folds, key=lambda each: each.losses[-1] if each.losses else np.inf)
+            iterates.append(ordered[len(folds) // 2].finished(rows.sample(), steps))
         # Tuning is first-order, and needs a penalty that suits it.
         middling = untuned_penalty(self.model, x)
         penalty = Penalty(1e-3 * middling.smoothness, 0.03 * middling.acceptance)

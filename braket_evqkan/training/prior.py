@@ -119,6 +119,8 @@ class Prior:
         `curvature` is the loss's second derivative in one angle.
         """
         hessian = curvature * self._gram + self._waves.mT @ smoothness @ self._waves
+        # Where no row lies, a weak penalty is less than the rounding of the rest.
+        hessian += 1e-10 * hessian.max(axis=(1, 2), keepdims=True) * np.eye(hessian.shape[1])
         steps = self._waves @ np.linalg.inv(np.linalg.cholesky(hessian)).mT
         constant = np.full((*steps.shape[:2], 1), (curvature * self._n_summed) ** -0.5)
         return np.concatenate([constant, steps], axis=2)

@@ -27,8 +27,7 @@ from braket_evqkan.training.prior import Prior
 
 FINAL_STEPS = 150
 _SCATTER = 0.3
-_STAGES, _PATIENCE, _STAGE_STEPS = 13, 2, 30
-_STRONGEST, _RELAXATION = 3.0, 3.0
+_STAGES, _RELAXATION = 12, 3.0
 # Small tables try more priors and finish for longer. Larger ones use three folds and then one, as
 # do models whose angles times the rows are too many.
 _FOLDS, _SMALL_TABLE, _MIDDLING_TABLE, _LARGE_TABLE, _MOST_ANGLES = 5, 700, 1300, 5000, 350_000
@@ -42,7 +41,7 @@ _ACCEPTANCE_SHARE, _NOISE_SHARE, _SLIGHT_NOISE = 0.1, 0.7, 0.004
 # Eight times that of a measured feature: features keep to a small part of their range.
 _FEATURE_VARIANCE = 2 / REFERENCE_SHOTS
 _HEAVY, _NARROW_TABLE = 2048, 16  # Angles, and features.
-_SLIGHT = 5e-4  # A gain, as a share of the validation loss, that is not worth more steps.
+_SLIGHT = 3e-4  # A gain, as a share of the validation loss, that is not worth more steps.
 _SEATS = 8
 _LITTLE_NOISE = 0.005  # As a validation loss.
 # The committee's pupil sees this many rows between the real ones. At the real ones its targets
@@ -71,6 +70,16 @@ class Fold(NamedTuple):
 
     fitted: Array
     held: Array
+
+
+class _Path(NamedTuple):
+    """One way from a strong penalty to a weak one. It ends `patience` stages after its best."""
+
+    curved: float  # As `Prior` takes it.
+    strongest: float = 1.0
+    steps: int = 30  # At each stage.
+    fewest_stages: int = 4
+    patience: int = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,34 +122,19 @@ class Search:
         """`detail` is as for `Prior`. `after` another search, this one tries less."""
         loss = loss_for(model.head, rows.y, "default", rows.weights)
         search = cls(model, rows, folds, loss, Prior(model, rows.x, detail), [], detail)
-        # A label says less than a number, so it takes more of them to show a curve.
-        curved = _CURVED if loss.numeric else _CURVED * len(rows.x) / (len(rows.x) + 30)
-        paths = [(curved, _STAGE_STEPS * 2 // 3 if search.heavy else _STAGE_STEPS)]
-        patience = 1 if search.heavy else _PATIENCE
-        if search.small and detail is not None:  # A peak is fitted late, and harms until it is.
-            patience *= 3
-        if search.small and not after and not search.heavy:
-            paths += [(_STRAIGHT, _STAGE_STEPS), (_ROUGH, _STAGE_STEPS)]
-            if rows.x.shape[1] <= _NARROW_TABLE:
-                # Longer stages settle in simpler networks, which suit noisier rows.
-                paths.append((curved, 2 * _STAGE_STEPS))
         n_stages = _STAGES if max_iter is None else min(_STAGES, 1 + max_iter // 2)
-        strongest = min(_STRONGEST, after.best.strength * _RELAXATION**2) if after else _STRONGEST
+        paths = search._paths(after)
         with progress("Training", len(paths) * n_stages) as advance:
-            for prior, most in paths:
-                # Where the rows show next to nothing, the line too must be all but flat.
-                first = strongest * (_RELAXATION**2 if prior == _STRAIGHT else 1)
-                strengths = first * _RELAXATION ** -np.arange(n_stages, dtype=float)
-                steps = most if max_iter is None else min(most, 1 + max_iter // (2 * _STAGES))
+            for path in paths:
+                if max_iter is not None:
+                    path = path._replace(steps=min(path.steps, 1 + max_iter // (2 * _STAGES)))
                 losses: list[float] = []
-                for stage in search._relax(prior, strengths, steps, rng):
+                for stage in search._relax(path, n_stages, rng):
                     search.stages.append(stage)
                     losses.append(stage.loss)
                     advance(1)
-                    if (
-                        len(losses) > patience + search.small
-                        and len(losses) - np.argmin(losses) > patience
-                    ):
+                    since_best = len(losses) - 1 - np.argmin(losses)
+                    if len(losses) >= path.fewest_stages and since_best >= path.patience:
                         break
                 advance(n_stages - len(losses))
         return search
@@ -207,8 +201,13 @@ class Search:
 
     @cached_property
     def residuals(self) -> tuple[Array, Array]:
-        """One row of each group, as related rows share their noise, and the committee's misses."""
+        """Some rows, and the committee's misses of them, in which to look for detail.
+
+        Related rows share their noise, so one stands for each group. A filled cell would mislead.
+        """
         lone = np.unique(self.rows.groups, return_index=True)[1]
+        if self.rows.filled[lone].mean() < 0.2:
+            lone = lone[~self.rows.filled[lone]]
         return lone, (self.loss.targets[lone] - self.predict(self.rows.x[lone])) / self.loss.units
 
     def predict(self, x: Array) -> Array:
@@ -252,7 +251,7 @@ class Search:
         covariance = np.mean([each.covariance / each.strength for each in self.committee], axis=0)
         light = self._penalty(covariance, _LIGHTER, _LIGHTER * best.acceptance_weight, ALL)
         start, objective = best.descents[0], Objective(self.model.networks, x, loss, light)
-        taught = descend(objective, self.prior, start.params, steps, slight=_SLIGHT / 2 * best.loss)
+        taught = descend(objective, self.prior, start.params, steps, slight=_SLIGHT * best.loss)
         penalty = self._penalty(best.covariance, best.strength, best.acceptance_weight, ALL)
         return start.then(taught._replace(penalty=penalty))
 
@@ -266,26 +265,40 @@ class Search:
             total = total + offers[best]
         return seated
 
-    def _relax(
-        self, curved: float, strengths: Array, steps: int, rng: np.random.Generator
-    ) -> Iterator[Stage]:
+    def _paths(self, after: "Search | None") -> list[_Path]:
+        n_rows, n_features = self.rows.x.shape
+        # A label says less than a number, so it takes more of them to show a curve.
+        usual = _Path(_CURVED if self.loss.numeric else _CURVED * n_rows / (n_rows + 30))
+        if self.heavy:
+            return [usual._replace(steps=20, fewest_stages=2, patience=1)]
+        if after:
+            # A peak is fitted late, and does harm until it is.
+            patience = usual.patience * (3 if self.small and self.detail is not None else 1)
+            strongest = np.clip(after.best.strength * _RELAXATION**2, 1e-3, usual.strongest)
+            return [usual._replace(strongest=strongest, patience=patience)]
+        if not self.small:
+            return [usual]
+        # Where the rows show next to nothing, even the line must be all but flat.
+        paths = [usual, _Path(_STRAIGHT, strongest=27), _Path(_ROUGH, strongest=3)]
+        # Longer stages settle in simpler networks, which suit noisier rows.
+        return paths + [usual._replace(strongest=3, steps=60)] * (n_features <= _NARROW_TABLE)
+
+    def _relax(self, path: _Path, n_stages: int, rng: np.random.Generator) -> Iterator[Stage]:
         networks, x = self.model.networks, self.rows.x
         descents = [Descent(starting_params(networks, rng), None, [], {}) for _ in self.folds]
-        covariances = [self.prior.initial(curved)] * len(descents)
+        covariances = [self.prior.initial(path.curved)] * len(descents)
         weight, raised = self._acceptance_weight(*self._validate(descents)[1:]), 1.0
-        slight = 0.0
-        for strength in strengths:
+        for strength in path.strongest * _RELAXATION ** -np.arange(n_stages, dtype=float):
             for k, (rows, _) in enumerate(self.folds):
                 penalty = self._penalty(covariances[k], strength, raised * weight, rows)
                 objective = Objective(networks, x[rows], self.loss.mean_over(rows), penalty)
                 nudge = rng.normal(0, _NUDGE, len(descents[k].params))
-                reached = descend(objective, self.prior, descents[k].params, steps, nudge, slight)
+                reached = descend(objective, self.prior, descents[k].params, path.steps, nudge)
                 assert reached.penalty is not None
                 raised = reached.penalty.acceptance / weight
                 descents[k] = descents[k].then(reached)
-                covariances[k] = self.prior.adapted(curved, reached.params)
+                covariances[k] = self.prior.adapted(path.curved, reached.params)
             held_out, loss, noise = self._validate(descents)
-            slight = 0.0 if self.small else _SLIGHT * loss
             weight, shown = min(weight, self._acceptance_weight(loss, noise)), descents[0]
             descents[0] = shown._replace(
                 validation=shown.validation | {len(shown.losses): loss + noise}

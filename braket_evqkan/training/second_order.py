@@ -148,12 +148,18 @@ class Iterate:
         return best, len(errors) - 1
 
     def finished(self, rows: NetworkRows, steps: int) -> Self:
-        """Go on under the same penalty, on more rows."""
+        """Go on under the same penalty, on more rows, until they fit as well as the last did.
+
+        Validation stopped there, and to fit any closer might be to fit noise.
+        """
         problem = _LeastSquares(self, rows)
         current = self if self.penalty else self._penalised(problem.measure(self.whitened)[0])
         for _ in range(steps):
             current = problem.step(current)
-            if problem.measure(current.whitened)[1] < -_SLACK / 2:
+            error, surplus = problem.measure(current.whitened)
+            if self.losses and error < self.losses[-1]:
+                break
+            if surplus < -_SLACK / 2:
                 current = replace(current, insistence=min(1.3 * current.insistence, 1e6))
         return current
 

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.training.descent import _minimize
+from braket_evqkan.training.prior import Prior
 from braket_evqkan.training.second_order import Iterate, NetworkRows, _LeastSquares
 
 X = np.random.default_rng(0).random((25, 2))
@@ -46,3 +47,9 @@ def test_the_descent_finds_the_bottom_of_a_curved_valley():
     point, losses = _minimize(rosenbrock, np.array([-1.2, 1]), np.eye(2)[None], 100)
     assert_allclose(point, 1, atol=1e-5)
     assert (np.diff(losses) <= 0).all()
+
+
+def test_a_fine_grid_with_hardly_any_penalty_still_has_directions():
+    estimator = EVQKANRegressor(n_splines=256).untrained(X, X[:, 0])
+    prior = Prior(estimator.model_, estimator.prepare(X).values)
+    assert np.isfinite(prior.directions(1e-25 * prior.smoothness(prior.initial(0.5)), 0.1)).all()
