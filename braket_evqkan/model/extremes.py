@@ -65,7 +65,7 @@ def mistyped(x: Array, targets: Array, predictions: Array, relevance: Array | fl
     flagged, places = np.zeros(len(x), bool), x * relevance
     for y, predicted in zip(targets.T, predictions.T, strict=True):
         misses = _Misses(y, predicted)
-        for row in np.flatnonzero(misses.standing_out()):
+        for row in np.flatnonzero(misses.standing_out()).tolist():
             flagged[row] |= misses.contradicted(row, places)
     return flagged
 

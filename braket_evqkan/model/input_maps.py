@@ -131,8 +131,9 @@ class Gap(NamedTuple):
     places: Array
     distances: Array
 
-    def bridge(self, before: Array, last: Array, far: Array) -> Array:
+    def bridge(self, near: Array, far: Array) -> Array:
         """Targets `[place, target]` in the gap, on a hyperbola with the slope at its start."""
+        before, last = near
         rise, slope, t = far - last, (before - last) / self.distances[0], self.distances[2:, None]
         slope = np.where(slope * rise > 0, slope, rise)
         return last + rise * slope * t / np.where(rise != 0, slope * t + rise * (1 - t), 1)
@@ -160,9 +161,11 @@ def _with_tails(corners: Array, least: float, greatest: float) -> Array:
 
     def tail(distance: float) -> Array:
         """Corners that leave the map's end about as steeply as the map rises."""
-        knee = _TAIL / np.log1p(distance / width / 0.1) if distance > 0 else 0
-        levels = np.linspace(0, np.log1p(1.05 * distance / width / knee), _POINTS) if knee else []
-        return knee * np.array([width * np.expm1(levels), levels])[:, 1:]
+        if distance <= 0:
+            return np.zeros((2, 0))
+        knee = _TAIL / np.log1p(distance / width / 0.1)
+        levels = np.linspace(0, np.log1p(1.05 * distance / width / knee), _POINTS)[1:]
+        return knee * np.array([width * np.expm1(levels), levels])
 
     below, above = tail(low - least), tail(greatest - high)
     points, levels = np.hstack([corners[:, :1] - below[:, ::-1], corners, corners[:, -1:] + above])

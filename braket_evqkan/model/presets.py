@@ -66,6 +66,7 @@ def build_networks(
     sharing = 1 if apart else n_outputs
     n_qubits = _or_auto(settings.n_qubits, min(MAX_QUBITS, max(3, (sharing - 1).bit_length() + 1)))
     n_qubits = require_count("n_qubits", n_qubits, MIN_QUBITS, MAX_QUBITS)
+    # Many classes leave each few rows to shape its own curves.
     classes = n_outputs if task == "classification" else 1
     n_splines = PAPER_SPLINES if paper else _grid_size(n_rows / max(1, classes / 8), n_features)
     groups = _output_groups(settings.observable, n_qubits, n_outputs, sharing)

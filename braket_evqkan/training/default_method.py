@@ -88,9 +88,9 @@ def _search_without_mistyped(
         predicted[np.flatnonzero(~doubted)[search.held]] = search.held_out
         return search.head.decode(predicted)
 
-    doubted = np.zeros(len(targets), bool)
+    doubted: Array = np.zeros(len(targets), bool)
     if not start.hyperparameters.keep_outliers:
-        doubted = far_out(targets).any(axis=1)
+        doubted = doubted | far_out(targets).any(axis=1)
         # An empty cell is excuse enough for a miss.
         doubted = doubted | (doubtful(targets, predictions(doubted)) & ~rows.filled)
     if doubted.any():
@@ -109,7 +109,7 @@ def _bridged(search: Search, rng: np.random.Generator, max_iter: int | None) -> 
     for gap in gaps if len(gaps) <= _MOST_GAPS else ():
         x = np.tile(rows.x[gap.row], (len(gap.places), 1))
         x[:, gap.feature] = gap.places
-        y = gap.bridge(*head.decode(search.predict(x[:2])), rows.y[gap.row])
+        y = gap.bridge(head.decode(search.predict(x[:2])), rows.y[gap.row])
         groups = np.full(len(y), rows.groups.max() + 1)
         weights = np.full(len(y), rows.weights[gap.row] / 2)
         y = y.reshape(-1, *rows.y.shape[1:])

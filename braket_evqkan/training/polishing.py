@@ -92,7 +92,7 @@ def polished(search: Search, rng: np.random.Generator) -> Trained | None:
             if error(np.exp(logged.head.decode(logged.held_out))) < _PROMISING * plain:
                 rival = _Polishing.start(logged, acceptance, len(judging), logarithmic=True)
                 fair = rival.price < (_FAIR_PRICE if many_rows else 1) * best.price
-                # At about the same price it may be a little worse, as it reaches further beyond the rows.
+                # At a like price it may be a little worse, as it reaches further past the rows.
                 wanted = 1 / _DEARER**2 if rival.price < 1.5 * best.price else _DEARER
                 better = error(rival.held_out) < wanted * error(best.held_out)
                 best = rival if better and (fair or exceeds_shots(best)) else best
@@ -151,7 +151,9 @@ def _larger(search: Search) -> tuple[Network, ...]:
     if settings.n_qubits != "auto" or settings.observable is not None:
         return networks
     settings = replace(settings, n_qubits=4, n_splines=networks[0].n_splines)
-    return build_networks(settings, "regression", *search.rows.x.shape, 1) * len(networks)
+    return build_networks(
+        settings, "regression", len(search.rows.x), networks[0].n_features, 1
+    ) * len(networks)
 
 
 def _descent(iterates: list[Iterate], penalty: Penalty | None) -> Descent:

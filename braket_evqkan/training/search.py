@@ -62,7 +62,7 @@ class TrainingRows(NamedTuple):
     filled: Array
 
     def take(self, rows: Array) -> Self:
-        return self._make(each[rows] for each in self)
+        return type(self)(*(each[rows] for each in self))
 
 
 class Fold(NamedTuple):

@@ -9,7 +9,7 @@ coefficients there are. `U` is whitened, so that the penalty is its squared norm
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.linalg.blas import dsyrk, dtrsv
@@ -59,7 +59,7 @@ class NetworkRows(NamedTuple):
         return self.take(np.linspace(0, len(self.x) - 1, n_rows).astype(int))
 
     def take(self, rows: Array) -> Self:
-        return self._make([self.x[rows], self.values[rows], self.weights[rows], self.warp])
+        return self._replace(x=self.x[rows], values=self.values[rows], weights=self.weights[rows])
 
 
 def typical_square(residuals: Array) -> float:
@@ -186,6 +186,9 @@ class Iterate:
         return replace(self, mixing=axes * sizes, whitened=whitened)
 
 
+_Iterate = TypeVar("_Iterate", bound=Iterate)
+
+
 class _LeastSquares:
     """Minimises `|residuals|² + penalty · (|U|² - insistence · mean log acceptance)`.
 
@@ -211,7 +214,7 @@ class _LeastSquares:
         residuals, log_acceptance = self._residuals(whitened)
         return float(np.mean(residuals**2)), log_acceptance - self.floor
 
-    def step(self, iterate: Iterate) -> Iterate:
+    def step(self, iterate: _Iterate) -> _Iterate:
         """One damped Gauss–Newton step, bent along the valley by its geodesic acceleration."""
         start, penalty, damping = iterate.whitened, iterate.penalty, iterate.damping
         residuals, (slopes, rising) = self._residuals(start)[0], self._slopes(start)
