@@ -20,8 +20,8 @@ SHOTS = 1000
 
 def model_and_rows(paper: bool, n_layers: int, n_rows: int) -> tuple[Any, Array]:
     x, y = smooth_table(1000, 4)
-    model = EVQKANRegressor.paper(n_layers, max_iter=1) if paper else EVQKANRegressor(3, n_layers)
-    model.fit(x, y)
+    model = EVQKANRegressor.paper(n_layers) if paper else EVQKANRegressor(3, n_layers)
+    model.set_params(max_iter=1 if paper else 30).fit(x, y)  # Shots take as long for any fit.
     if paper:
         model.params_ = np.random.default_rng(0).normal(0, 0.1, len(model.params_))
     return model, x[:n_rows]
