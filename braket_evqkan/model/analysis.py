@@ -163,7 +163,7 @@ def jacobian(model: Model, rows: Prepared) -> Array:
             if not isinstance(head, RegressionHead):
                 chances = head.probabilities(there.outputs)
                 seed = chances[:, [number]] * (seed - chances)
-            slopes[part, number, places] = np.take(there.pull(seed)[0], firsts, axis=1)
+            slopes[part, number, places] = np.asarray(there.pull(seed)[0])[:, firsts]
 
     list(map_chunks(fill, len(features), model.networks[0].chunk_rows))
     slopes[:, :, [place[c.name] for c in columns if c.kind == "category"]] = np.nan

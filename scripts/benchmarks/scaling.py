@@ -33,7 +33,8 @@ def measured_alone(work: str) -> list[str]:
     x, y = smooth_table(100_000 if work == "fit" else 1_000_000, 20)
     model = EVQKANRegressor().fit(x[:1000], y[:1000])
     began = time.perf_counter()
-    getattr(model, work)(x, **{"fit": {"y": y}, "predict": {}, "run": {"shots": 1000}}[work])
+    further: dict[str, tuple[object, ...]] = {"fit": (y,), "predict": (), "run": ("exact", 1000)}
+    getattr(model, work)(x, *further[work])
     seconds = time.perf_counter() - began
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     return [f"`{work}`, {len(x):,} × 20", duration(seconds), f"{peak * 1024 / 1e6:,.0f} MB"]
