@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    FiniteFloat,
     GetPydanticSchema,
     PlainSerializer,
     ValidationError,
@@ -25,9 +26,9 @@ def _stored_as(lists: object) -> GetPydanticSchema:
 
 
 # Arrays of finite numbers with one, two and three axes, which are nested lists in a file.
-Vector = Annotated[Array, _stored_as(list[float])]
-Matrix = Annotated[Array, _stored_as(list[list[float]])]
-Matrices = Annotated[Array, _stored_as(list[list[list[float]]])]
+Vector = Annotated[Array, _stored_as(list[FiniteFloat])]
+Matrix = Annotated[Array, _stored_as(list[list[FiniteFloat]])]
+Matrices = Annotated[Array, _stored_as(list[list[list[FiniteFloat]]])]
 
 
 class Stored(BaseModel):

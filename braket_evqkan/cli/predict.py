@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_table_options(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     # Not through an estimator: importing scikit-learn would take longer than all the rest.
     import pandas as pd
 
@@ -62,10 +62,13 @@ def run(args: argparse.Namespace) -> None:
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
     plan = PredictionPlan.of(model, table, DeviceSetup.resolve(options, payment))
     del table  # A large table and its output need not be in memory together.
-    frame = predict(plan, payment, args.record).to_frame()
-    del plan
+    result = predict(plan, payment, args.record)
+    unreliable = plan.profile.paid and (result.device_failed or result.agreement.poor)
+    frame = result.to_frame()
+    del plan, result
     kept = kept.iloc[frame.index].set_axis(frame.index)
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)
     write_table(pd.concat([kept, frame], axis=1), args.output)
     if args.output:
         note(f"Wrote {len(frame):,} rows to {args.output}.")
+    return 1 if unreliable else 0  # What was paid for is written, but no script may go on with it.

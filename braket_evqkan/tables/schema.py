@@ -303,10 +303,10 @@ class Schema(Stored):
                 f"them {quote_some(names)}."
             )
         labels, in_order = list(table.columns), list(range(table.shape[1]))
-        if not by_name and labels != in_order and set(labels) == set(in_order):
+        if self.named and not by_name and labels != in_order and set(labels) == set(in_order):
             raise InputError(
-                f"The columns are numbered {quote_some(labels)}, and this model reads them by "
-                "position. Put them in order or, if this order is right, pass X.to_numpy()."
+                f"The columns are numbered {quote_some(labels)}, and the model's have names. "
+                "Give them those names or, if this order is right, pass X.to_numpy()."
             )
         positions = find_columns(table.columns if by_name else self.inputs, names)
         return table.iloc[:, positions].set_axis(names, axis=1)

@@ -249,5 +249,5 @@ def test_new_rows_in_another_unit_are_refused(trained, same, other):
 
 def test_numbered_columns_out_of_order_are_not_read_by_position():
     rows = np.arange(12.0).reshape(4, 3) ** 1.5
-    with pytest.raises(InputError, match="reads them by position"):
-        Schema.learn(rows).encode(pd.DataFrame(rows)[[2, 0, 1]])
+    with pytest.raises(InputError, match="Give them those names"):
+        Schema.learn(pd.DataFrame(rows, columns=[*"abc"])).encode(pd.DataFrame(rows)[[2, 0, 1]])
