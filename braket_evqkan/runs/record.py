@@ -76,7 +76,7 @@ class _Measurement(Stored):
             network=probe.network,
             setting=_Setting.of(probe.setting),
             rows=np.asarray(probe.rows).tolist(),
-            last_layer_angles=probe.angles[:, -1],
+            last_layer_angles=probe.angles[:, -1].round(10),  # They only describe what was run.
             readings=[
                 _Reading(
                     work=each.layout.work,
