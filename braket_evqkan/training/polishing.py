@@ -43,7 +43,7 @@ _MANY_ROWS = 400
 _KEPT_ACCEPTANCE, _LOWEST_ACCEPTANCE = 0.8, 0.67
 # The logarithm is polished if its search's error is within the first factor of the plain one's.
 # With many rows, it may raise the price of a run by the second.
-_PROMISING, _FAIR_PRICE = 5.0, 2.0
+_PROMISING, _FAIR_PRICE = 5.0, 2.5
 # More room is for a model whose error exceeds the noise of this many times `REFERENCE_SHOTS`.
 _MANY_SHOTS = 10
 
@@ -141,8 +141,9 @@ def _is_smooth(search: Search) -> bool:
     if len(lone) < _MANY_ROWS or typical < PRECISE / 50:
         return bool(typical < PRECISE or unexplained < 3 * PRECISE)
     # The rougher the fit, the clearer the sign must be that neighbours are missed alike.
-    needed = 0 if typical < PRECISE else 0.1 if unexplained < 0.02 else 0.4
-    return neighbour_correlation(search.rows.x[held[lone]] * search.relevance, residuals) > needed
+    needed = 0 if typical < PRECISE else np.interp(unexplained, [0.025, 0.2], [0.1, 0.33])
+    places = search.rows.x[held[lone]] * search.relevance
+    return bool(neighbour_correlation(places, residuals) > needed)
 
 
 def _larger(search: Search) -> tuple[Network, ...]:
