@@ -1,4 +1,4 @@
-"""Default models beside a constant, a linear model and boosting, over 15 80/20 splits.
+"""Default models beside a constant, a linear model and boosting, and their error on physical laws.
 
 The first three tables need --data: a folder with Concrete_Data.csv, ENB2012_data.csv and
 penguins.csv. The others come with scikit-learn or are drawn here.
@@ -13,14 +13,36 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from numpy import arcsin, exp, hypot, pi, sin, sqrt
 from pages import add_write_option, publish, table
 from sklearn import datasets
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LinearRegression
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, read_table
 from braket_evqkan.estimators.holdout import FitArguments, score_on_test, split_rows
 
 Case = tuple[str, pd.DataFrame, Any, bool]
+
+# Each law's formula, its function, and the range of each argument.
+LAWS = [
+    ("exp(-(t/s)²/2) / s", lambda t, s: exp(-((t / s) ** 2) / 2) / s, [(1, 3)] * 2),
+    ("a·b / (e·r²)", lambda a, b, e, r: a * b / (e * r**2), [(1, 5)] * 4),
+    ("q·(E + B·v·sin t)", lambda q, e, b, v, t: q * (e + b * v * sin(t)), [(1, 5)] * 5),
+    ("m / √(1 - v²/c²)", lambda m, v, c: m / sqrt(1 - (v / c) ** 2), [(1, 5), (1, 2), (3, 10)]),
+    ("√((a-b)² + (c-d)²)", lambda a, b, c, d: hypot(a - b, c - d), [(1, 5)] * 4),
+    ("asin(n·sin t)", lambda n, t: arcsin(n * sin(t)), [(0, 1), (1, 5)]),
+    ("(1 - exp(-1.5(r-1)))²", lambda r: (1 - exp(-1.5 * (r - 1))) ** 2, [(0.5, 4)]),
+    ("a·b + c·d + e·f", lambda a, b, c, d, e, f: a * b + c * d + e * f, [(-1, 1)] * 6),
+    ("sin(6x - 4t)·exp(-t)", lambda x, t: sin(6 * x - 4 * t) * exp(-t), [(0, 3), (0, 2)]),
+    ("exp(sin(πx) + y²)", lambda x, y: exp(sin(pi * x) + y**2), [(-1, 1)] * 2),
+    ("w³ / (exp(w/T) - 1)", lambda w, t: w**3 / (exp(w / t) - 1), [(1, 5)] * 2),
+    (
+        "i·sin²(n·t/2) / sin²(t/2)",
+        lambda i, n, t: i * (sin(n * t / 2) / sin(t / 2)) ** 2,
+        [(1, 5)] * 3,
+    ),
+]
 
 
 def public_tables(folder: Path | None) -> Iterator[Case]:
@@ -81,15 +103,39 @@ def one_split(X: pd.DataFrame, y: Any, classify: bool, seed: int) -> list[list[f
     return lines
 
 
+def laws_table() -> str:
+    """RMSE over the target's standard deviation, from 1,000 noiseless rows, on 1,000 others."""
+    rng, lines, errors = np.random.default_rng(2027), [], []
+    EVQKANRegressor(max_iter=1).fit([[0], [1]], [0, 1])  # Loads the engine, outside the timing.
+    for formula, law, ranges in LAWS:
+        x, new = rng.uniform(*np.transpose(ranges), (2, 1000, len(ranges)))
+        began = time.process_time()
+        model = EVQKANRegressor().fit(x, law(*x.T))
+        seconds = time.process_time() - began
+        rivals = [
+            each().fit(x, law(*x.T)) for each in (LinearRegression, HistGradientBoostingRegressor)
+        ]
+        errors.append([sqrt(1 - each.score(new, law(*new.T))) for each in (model, *rivals)])
+        acceptance = np.median(model.acceptance(new))
+        cells = [f"{error:.1e}" for error in errors[-1]]
+        lines.append(
+            [f"`{formula}`", *cells, model.n_qubits_, f"{acceptance:.2f}", f"{seconds:.1f}"]
+        )
+    means = [f"{mean:.1e}" for mean in exp(np.log(errors).mean(axis=0))]
+    header = ["law", "exact", "linear", "boosting", "qubits", "acceptance", "fit, s"]
+    return table(header, [*lines, ["geometric mean", *means, "", "", ""]])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, metavar="FOLDER")
-    parser.add_argument("--splits", type=int, default=15)
+    parser.add_argument("--splits", type=int, default=5)
     add_write_option(parser)
     args = parser.parse_args()
+    publish(laws_table(), "accuracy.md", "accuracy_study.py laws", write=args.write)
     lines = []
     for name, X, y, classify in [*public_tables(args.data), *drawn_tables()]:
-        splits = Parallel(-1)(delayed(one_split)(X, y, classify, s) for s in range(args.splits))
+        splits = [one_split(X, y, classify, seed) for seed in range(args.splits)]
         for target, figures in zip(pd.DataFrame(y), np.mean(splits, axis=0), strict=True):
             label = f"{name}, `{target}`" if y.ndim == 2 else name
             size, score = f"{len(X):,} × {X.shape[1]}", "accuracy" if classify else "R²"
