@@ -42,6 +42,7 @@ _ACCEPTANCE_SHARE, _NOISE_SHARE, _SLIGHT_NOISE = 0.1, 0.7, 0.004
 _FEATURE_VARIANCE = 2 / REFERENCE_SHOTS
 _HEAVY, _NARROW_TABLE = 2048, 16  # Angles, and features.
 _SLIGHT = 3e-4  # A gain, as a share of the validation loss, that is not worth more steps.
+_TINY_TABLE = 40
 _SEATS = 8
 _LITTLE_NOISE = 0.005  # As a validation loss.
 # The committee's pupil sees this many rows between the real ones. At the real ones its targets
@@ -278,6 +279,8 @@ class Search:
             return [usual._replace(strongest=strongest, patience=patience)]
         if not self.small:
             return [usual]
+        if n_rows < _TINY_TABLE:  # So few held rows would choose among more priors by chance.
+            return [usual, _Path(_STRAIGHT)]
         # Where the rows show next to nothing, even the line must be all but flat.
         paths = [usual, _Path(_STRAIGHT, strongest=27), _Path(_ROUGH, strongest=3)]
         # Longer stages settle in simpler networks, which suit noisier rows.
