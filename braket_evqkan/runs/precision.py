@@ -29,8 +29,8 @@ LADDER = 1.03
 # On sites, a row's circuits get shots in proportion to their spreads. Whole slots keep this much of
 # what that saves.
 WHOLE_SLOTS = 0.7
-# Some rows land on poorer sites than others, and this margin lets most of them meet the precision.
-UNEVEN_SITES = 1.05
+# Some rows land on poorer sites than others, and this margin makes up for it.
+UNEVEN_SITES = 1.04
 # The share of the allowed variance that more shots can make up for: four times as many do.
 MAX_BIAS_SHARE = 0.75
 # Below this many survivors, a deep network is also tried with its features kicked aside, and

@@ -453,7 +453,7 @@ def list_packing(setup: DeviceSetup) -> Packing:
 
 def measured_outlook(template: Template, sites: Sequence[SurveyedSite]) -> Outlook:
     seen, batch = [site.calibration() for site in sites], template.example
-    weight, value = np.mean([one.second_moments for one in seen], axis=0).tolist()
+    weight, value = np.exp(np.log([one.second_moments for one in seen]).mean(axis=0)).tolist()
     return Outlook(
         len(sites),
         batch.n_gates,
