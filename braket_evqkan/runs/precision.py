@@ -29,8 +29,6 @@ LADDER = 1.03
 # On sites, a row's circuits get shots in proportion to their spreads. Whole slots keep this much of
 # what that saves.
 WHOLE_SLOTS = 0.7
-# Some rows land on poorer sites than others, and this margin makes up for it.
-UNEVEN_SITES = 1.04
 # The share of the allowed variance that more shots can make up for: four times as many do.
 MAX_BIAS_SHARE = 0.75
 # Below this many survivors, a deep network is also tried with its features kicked aside, and
@@ -71,7 +69,7 @@ class Forecast(ExactMeasurer):
             if self._shares_out:
                 spreads = stratum_spreads(probe, value - 1)
                 saved = 1 - spreads.mean(axis=1) ** 2 / np.mean(spreads**2, axis=1)
-                covariance *= UNEVEN_SITES * (1 - WHOLE_SLOTS * saved)[:, None, None]
+                covariance *= (1 - WHOLE_SLOTS * saved)[:, None, None]
             estimate = replace(estimate, covariance=covariance)
         if self._kick is None:
             return estimate

@@ -29,7 +29,7 @@ PRECISION_SLACK = 1.5
 # Few enough for the progress bar to move while circuits are simulated.
 SIMULATED_CHUNK_ROWS = 128
 # A run that would just pass its estimate takes these shares of its shots, rather than stop.
-THRIFT = (1.0, 0.95, 0.9, 0.85)
+THRIFT = (1.0, 0.95, 0.9, 0.85, 0.8)
 DEVICE_FAILED = (
     "The device FAILED after its survey: most sites got their control circuits wrong. These "
     "results are not usable, and more shots will not help. Try again on another day."

@@ -51,7 +51,7 @@ ROUGH_GATES, ROUGH_READOUT = 1.85, 1.0
 BROKEN_COUPLERS, BROKEN_PAIRS = 1 / 8, 1 / 25
 # The share of rough days on which the first survey keeps fewer sites than `total` allows for.
 # Replacements make up for those, and with a precision so can slightly fewer shots.
-UNLUCKY, UNLUCKY_WITH_PRECISION = 0.02, 0.1
+UNLUCKY, UNLUCKY_WITH_PRECISION = 0.02, 0.2
 # The errors of a one-qubit gate, a two-qubit gate and a readout, where a device lists none.
 TYPICAL_ERRORS = (0.001, 0.01, 0.02)
 
