@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, load
+from braket_evqkan.cli.main import main
+from braket_evqkan.devices.catalog import ARNS
 from tests.tables.samples import evqkan, plants, saved
 
 NEW = plants(30, seed=1)
@@ -111,3 +113,16 @@ def test_exact_prediction_loads_only_what_it_needs(model):
     command = [sys.executable, "-c", script, "predict", model, saved(NEW, "new.csv")]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert (len(lines), lines[-1]) == (len(NEW) + 2, "set()")
+
+
+def test_a_paid_run_on_a_failing_chip_is_written_and_ends_in_an_error(aws, tmp_path, capsys):
+    table = pd.DataFrame({"x": np.linspace(0, 1, 12)})
+    table[:5].to_csv(rows := tmp_path / "rows.csv", index=False)
+    EVQKANRegressor(max_iter=5).fit(table, table["x"] ** 2).save(model := tmp_path / "own.json")
+    aws.on_create = lambda task: setattr(aws.devices[ARNS["rigetti"]], "readout_error", 0.5)
+    options = f"--device rigetti --copies 4 --max-cost 10 -o {tmp_path / 'out.csv'}"
+
+    assert main(["predict", str(model), str(rows), *options.split()]) == 1
+
+    assert "not usable" in capsys.readouterr().err
+    assert len(pd.read_csv(tmp_path / "out.csv")) == 5

@@ -91,13 +91,17 @@ def test_a_real_calibration_changes_the_qubits_and_not_the_total(
 
 @pytest.mark.parametrize("device", ["ionq", "rigetti"])
 @pytest.mark.parametrize("optimizer", ["adam", "spsa"])
-def test_the_estimate_of_training_is_its_bill(aws, models, device, optimizer):
+@pytest.mark.parametrize("native", [False, True], ids=["alone", "side by side"])
+def test_the_estimate_of_training_is_its_bill(aws, models, device, optimizer, native):
     model, rows = copy.deepcopy(models[1]), X[:4]
     keywords = {"optimizer": optimizer, "steps": 2, "batch_size": 1, "check_rows": 2}
-    keywords |= {"synthesis": "split" if device == "rigetti" else "compact"}
+    keywords |= {"synthesis": "split" if device == "rigetti" else "compact", "native": native}
     estimate = estimate_cost(model, rows, device, **keywords)
     model.tune(rows, model.predict(rows), device=device, max_cost=estimate.total, **keywords)
-    assert (estimate.total, estimate.tasks) == (aws.bill, len(aws.tasks))
+    if native:  # The survey decides how much of the reserve is needed.
+        assert 0 < aws.bill <= estimate.expected < estimate.total
+    else:
+        assert (estimate.total, estimate.tasks) == (aws.bill, len(aws.tasks))
 
 
 def test_a_pilot_pays_for_its_rows_alone(aws, models):
