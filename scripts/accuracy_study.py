@@ -7,7 +7,7 @@ penguins.csv. The others come with scikit-learn or are drawn here.
 import argparse
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from braket_evqkan.estimators.holdout import FitArguments, score_on_test, split_
 Case = tuple[str, pd.DataFrame, Any, bool]
 
 # Each law's formula, its function, and the range of each argument.
-LAWS = [
+LAWS: list[tuple[str, Callable[..., Any], Sequence[tuple[float, float]]]] = [
     ("exp(-(t/s)²/2) / s", lambda t, s: exp(-((t / s) ** 2) / 2) / s, [(1, 3)] * 2),
     ("a·b / (e·r²)", lambda a, b, e, r: a * b / (e * r**2), [(1, 5)] * 4),
     ("q·(E + B·v·sin t)", lambda q, e, b, v, t: q * (e + b * v * sin(t)), [(1, 5)] * 5),
@@ -92,9 +92,9 @@ def one_split(X: pd.DataFrame, y: Any, classify: bool, seed: int) -> list[list[f
     began = time.process_time()
     model = (EVQKANClassifier if classify else EVQKANRegressor)(random_state=seed).fit(*train)
     seconds = time.process_time() - began
-    found = score_on_test(
-        model, FitArguments(*train), FitArguments(*test), seed
-    ).held_out.model_dump()
+    scored = score_on_test(model, FitArguments(*train), FitArguments(*test), seed).held_out
+    assert scored is not None
+    found = scored.model_dump()
     lines = []
     for scores in found["scores"].values():
         names = ("exact", "shots", "linear", "constant", "boosting")
@@ -108,7 +108,8 @@ def laws_table() -> str:
     rng, lines, errors = np.random.default_rng(2027), [], []
     EVQKANRegressor(max_iter=1).fit([[0], [1]], [0, 1])  # Loads the engine, outside the timing.
     for formula, law, ranges in LAWS:
-        x, new = rng.uniform(*np.transpose(ranges), (2, 1000, len(ranges)))
+        low, high = np.transpose(ranges)
+        x, new = rng.uniform(low, high, (2, 1000, len(ranges)))
         began = time.process_time()
         model = EVQKANRegressor().fit(x, law(*x.T))
         seconds = time.process_time() - began

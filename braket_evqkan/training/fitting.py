@@ -123,7 +123,7 @@ def _set_up(
     beyond = (values < 0) | (values > 1) if paper else far_out(values)
     if beyond.any():
         columns = quote_some(np.array(schema.feature_names)[beyond.any(axis=0)].tolist())
-        far = beyond[distinct.stand_ins].any(axis=1)
+        far = np.asarray(beyond[distinct.stand_ins].any(axis=1))
         where = f"{columns} in {name_rows(examples.index[used], far)}"
         if paper:
             raise InputError(
