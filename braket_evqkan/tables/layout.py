@@ -182,7 +182,10 @@ def _likeliest_header(rows: Sequence[Row], numbered: bool) -> int:
     number = next(filter(is_number, cells), None)
     like_data = _count_words(cells) <= median_high(below) if below else number is not None
     if like_data and numbered and not any(counting):
-        log.info("The table has no header, so its columns are named 1, 2 and so on.")
+        log.info(
+            "The table has no header, so its columns are named 1, 2 and so on. If its first row "
+            f"does hold their names, give {option('header_line', line)}."
+        )
         return 0
     if like_data and number is not None and not counting[0]:
         raise InputError(
