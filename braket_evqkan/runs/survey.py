@@ -150,6 +150,8 @@ def _listed_outlook(setup: DeviceSetup, shape: Shape, rough: bool) -> Outlook:
         # The errors of a few sites stray further from their mean, and a lone one's most.
         luck = 1 + n_sites**-0.5 + 0.5 * (n_sites == 1)
         on_gates, on_readout = ROUGH_GATES * luck, ROUGH_READOUT * luck
+        if n_sites == 1:  # It was chosen for its listed readout, which says little of today's.
+            on_readout *= 2
     figures = []
     for site in sites:
         lost, misreads = _listed_errors(template, site, alone=len(sites) == 1)
