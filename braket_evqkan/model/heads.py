@@ -50,6 +50,12 @@ class RegressionHead:
         offset, scale, bend, pivot, spread = map(np.concatenate, parts)
         return cls(offset, scale, bend, pivot, spread, flat)
 
+    def select(self, targets: slice) -> "RegressionHead":
+        """For these targets alone."""
+        parts = self.offset, self.scale, self.bend, self.pivot, self.spread
+        offset, scale, bend, pivot, spread = (each[targets] for each in parts)
+        return RegressionHead(offset, scale, bend, pivot, spread, flat=False)
+
     @property
     def warp(self) -> Warp:
         return Warp(self.bend, self.pivot)

@@ -57,6 +57,21 @@ def evaluate(networks: Sequence[Network], params: Array, x: Array) -> tuple[Arra
     return np.hstack(outputs), np.stack(acceptance, axis=1)
 
 
+class JointPass:
+    """A forward pass through all `networks`, with their `outputs` side by side."""
+
+    def __init__(self, networks: Sequence[Network], params: Array, x: Array) -> None:
+        own = zip(networks, params.reshape(len(networks), -1), strict=True)
+        self._passes = [network.forward(params, x) for network, params in own]
+        self.outputs = np.concatenate([each.outputs for each in self._passes], axis=1)
+
+    def backward(self, d_outputs: Array) -> Array:
+        """The gradient in the parameters."""
+        ends = pairwise(accumulate((each.outputs.shape[1] for each in self._passes), initial=0))
+        own = zip(self._passes, ends, strict=True)
+        return np.concatenate([each.backward(d_outputs[:, a:b])[0] for each, (a, b) in own])
+
+
 class Prepared(NamedTuple):
     """A table as the networks read it: `values` is `[row, feature]` in [0, 1]."""
 

@@ -5,7 +5,7 @@ noise. But rows also coincide by chance, as in a table of a few categories, and 
 coincide with them too. So rows are copies only if they lie closer than chance allows.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -44,6 +44,26 @@ class DistinctRows(NamedTuple):
     weights: Array  # positive, with mean 1
     groups: Array  # from 0 up
     stand_ins: Array  # for each row of the table, which of these it became; -1 for weight 0
+
+
+class TrainingRows(NamedTuple):
+    """A table's distinct rows as the networks read them. Related rows share a group."""
+
+    x: Array
+    y: Array
+    weights: Array
+    groups: Array
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(*(each[rows] for each in self))
+
+    def sample(self, size: int) -> Array:
+        """The numbers of that many rows, evenly spread, with related ones together."""
+        order = np.argsort(self.groups, kind="stable")
+        run = len(order) // len(np.unique(self.groups))
+        run = min(run, max(size // 100, 1))
+        starts = np.linspace(0, len(order) - run, -(-min(size, len(order)) // run)).astype(int)
+        return order if size >= len(order) else order[np.unique(starts[:, None] + np.arange(run))]
 
 
 def distinct_rows(
@@ -99,7 +119,7 @@ def related_groups(features: Array, targets: Array, groups: Array | None = None)
     for space, most_groups in ((points, n_rows), (features, _MOST_SPECIMENS * n_rows)):
         if not (radius := _copy_radius(space, features.shape[1])):
             continue
-        found = _without_giants(_clusters(space, radius), labels)
+        found = _only_copies(_clusters(space, radius), space, radius, labels)
         joined = _join(merged, found)
         # Chance links between the user's groups must not chain them all together.
         largest = max(_LARGEST_SHARE * n_rows, np.bincount(merged).max())
@@ -120,6 +140,18 @@ def deal_folds(groups: Array, strata: Array, n_folds: int, rng: np.random.Genera
     folds = np.zeros(len(sizes), int)
     folds[order] = (np.arange(len(order)) + rng.integers(n_folds)) % n_folds
     return folds[groups]
+
+
+def discounted(weights: Array, groups: Array, sharing: float) -> Array:
+    """Rows that share their noise are worth less than as many independent ones (Kish, 1965)."""
+    return weights / (1 + sharing * (np.bincount(groups)[groups] - 1))
+
+
+def correlation(residuals: Array, groups: Array) -> float:
+    """Between two rows of one group."""
+    sizes, squares = np.bincount(groups)[groups], np.sum(residuals**2, axis=1)
+    products = sum(np.sum(np.bincount(groups, each) ** 2) for each in residuals.T) - squares.sum()
+    return float(np.clip(products / ((sizes - 1) @ squares + 1e-300), 0, 1))
 
 
 def _side_by_side(features: Array, targets: Array) -> Array:
@@ -203,9 +235,14 @@ def _clusters(points: Array, radius: float) -> Array:
     return connected_components(links, directed=False)[1][equal]
 
 
-def _without_giants(groups: Array, labels: Array | None) -> Array:
-    """Dissolve a group that holds much of the table, or most of a class: it is no copy."""
-    giant = np.bincount(groups)[groups] > _LARGEST_SHARE * len(groups)
+def _only_copies(groups: Array, points: Array, radius: float, labels: Array | None) -> Array:
+    """Dissolve a group that holds much of the table or most of a class, or whose short steps trace
+    a long curve: it is no set of copies."""
+    sizes = np.bincount(groups)
+    squares = sum(np.bincount(groups, c**2) - np.bincount(groups, c) ** 2 / sizes for c in points.T)
+    # Copies lie within the radius of their centre, or within rounding.
+    spread_out = squares / sizes > radius**2 + 1e-9
+    giant = (spread_out | (sizes > _LARGEST_SHARE * len(groups)))[groups]
     if labels is not None:
         parts = _same_rows(np.column_stack([groups, labels]))
         giant |= 2 * np.bincount(parts)[parts] > np.bincount(labels)[labels]

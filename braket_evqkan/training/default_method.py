@@ -1,189 +1,229 @@
-"""The default preset's training: `evidence.py` on a sample, and then `descent.py` on all rows."""
+"""The default preset's training: `variational.py` on all rows. Where little noise is left,
+`evidence.py` goes on with a sample, and `descent.py` ends on all rows."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import pdist, squareform
+from scipy.stats import rankdata
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.heads import ClassificationHead, RegressionHead
-from braket_evqkan.model.model import HistoryEntry, Model, Penalty
+from braket_evqkan.model.model import HistoryEntry, Model, Penalty, evaluate
 from braket_evqkan.model.presets import output_ranges
+from braket_evqkan.model.related import TrainingRows, discounted
 from braket_evqkan.network import splines
 from braket_evqkan.progress import progress
 from braket_evqkan.training.descent import RunError
-from braket_evqkan.training.evidence import EXACT, QUIET, Fit, discounted
+from braket_evqkan.training.evidence import Fit
+from braket_evqkan.training.free_head import FreeHead
+from braket_evqkan.training.gauss_newton import EXACT, Jacobian, Point, Posterior, exact_slopes
 from braket_evqkan.training.lbfgs import thread_pools
-from braket_evqkan.training.likelihood import Classes, Likelihood, Numbers
-from braket_evqkan.training.prior import ADDITIVE, LINE, Prior
+from braket_evqkan.training.losses import default_loss
+from braket_evqkan.training.prior import PARABOLA, ROUGH, SMOOTH, Prior
+from braket_evqkan.training.variational import VariationalFit
 
 # A Gauss–Newton step costs the cube of its residuals: about 50 ms for this many.
 MOST_RESIDUALS = 1000
-_FIRST_STEPS, _MOST_STEPS, _CLASS_STEPS, _FINAL_STEPS = 30, 80, 16, 200
-# The first step ends, after at least the first number of steps, once the last three together have
+# Under this share of the variance the posterior is nearly a point, which Gauss–Newton finds.
+_LITTLE_NOISE = 0.05
+# Misses that agree this well between neighbouring rows are no noise. Most real tables stay
+# under this rank correlation.
+_AGREEMENT = 0.2
+# Gauss–Newton begins with this much noise, so that it meets smooth fits first.
+_FIRST_NOISE = 0.1
+_MOST_STEPS, _FINAL_STEPS = 80, 200
+# Gauss–Newton ends, after at least the first number of steps, once the last three together have
 # changed the loss by less than the share that follows.
 _LEAST_STEPS, _SETTLED = 6, 0.1
 # A share of a run's squared error that is worth neither more steps nor more splines.
 _NEGLIGIBLE = 0.01
-# Where the noise is doubtful, a second start takes the rows as nearly exact for this many steps.
-_QUIET_STEPS = 12
 _GRIDS = (6, 8, 12, 16, 24, 32, 48, 64, 96)
 
 
-class TrainingRows(NamedTuple):
-    """A table's distinct rows as the networks read them. Related rows share a group."""
-
-    x: Array
-    y: Array
-    weights: Array
-    groups: Array
-
-    def take(self, rows: Array) -> Self:
-        return type(self)(*(each[rows] for each in self))
-
-    def sample(self, size: int) -> Array:
-        """The numbers of that many rows, evenly spread, with related ones together."""
-        order = np.argsort(self.groups, kind="stable")
-        run = len(order) // len(np.unique(self.groups))
-        run = min(run, max(size // 100, 1))
-        starts = np.linspace(0, len(order) - run, -(-min(size, len(order)) // run)).astype(int)
-        return order if size >= len(order) else order[np.unique(starts[:, None] + np.arange(run))]
-
-
 class Trained(NamedTuple):
-    """A model, and for a regression what it would predict for the `held` rows without them.
-
-    The `lone` rows stood out from a smooth fit, so the model may have bent to meet just them.
-    """
+    """A model, and for a regression what it would predict for the `held` rows without them."""
 
     model: Model
     held: Array
     held_out: Array
-    lone: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Regression:
+    """One trained network. `noise[row, target]` is that of the `held` ones of its `rows`, as a
+    share of the target's variance, and `sharing` its correlation within a group."""
+
+    prior: Prior
+    amplitudes: Array
+    head: RegressionHead
+    noise: Array
+    sharing: float
+    losses: list[float]
+    rows: TrainingRows
+    held: Array
+
+    @cached_property
+    def misses(self) -> Array:
+        """Those `[row, target]` of the held rows, had it not seen them or their group."""
+        prior, some = self.prior, self.rows.take(self.held)
+        params, loss = prior.params(self.amplitudes), default_loss(self.head, some.y)
+        missed, gains = loss.residuals(evaluate(prior.networks, params, some.x)[0], loss.targets)
+        # Each of these rows stands for several, and has only its share of their pull.
+        share, weights = (
+            len(some.x) / len(self.rows.x),
+            discounted(some.weights, some.groups, self.sharing),
+        )
+        scales = np.sqrt(weights[:, None] / (self.noise * share))
+        layers = exact_slopes(prior.networks, params, some.x)
+        posterior = Posterior(
+            prior, Jacobian(prior, layers, gains * scales[..., None]), np.zeros((missed.size, 0))
+        )
+        left = posterior.left_out(
+            (missed * scales).ravel(), some.groups.repeat(missed.shape[1]), share
+        )
+        return left.reshape(missed.shape) / scales * self.head.spread * self.head.scale
+
+    def may_be_signal(self) -> bool:
+        """Whether a lone row has a third of the squared error, as a peak would, or unrelated rows
+        that are alike in the features that matter are missed alike."""
+        some, first = self.rows.take(self.held), self.prior.sources >= 0
+        effects = np.bincount(
+            self.prior.sources[first], self.prior.sizes[first, 1:].sum(axis=1), some.x.shape[1]
+        )
+        distances = squareform(pdist(some.x * effects**0.25, "sqeuclidean"))
+        distances[some.groups[:, None] == some.groups] = np.inf
+        outputs = evaluate(self.prior.networks, self.prior.params(self.amplitudes), some.x)[0]
+        missed = some.y - self.head.values(outputs)
+        if (np.max(missed**2, axis=0) > np.sum(missed**2, axis=0) / 3).any():
+            return True
+        ranks = rankdata(missed, axis=0)
+        ranks -= ranks.mean(axis=0)
+        agreement = np.sum(ranks * ranks[distances.argmin(axis=1)], axis=0) / np.sum(
+            ranks**2, axis=0
+        )
+        return bool((agreement > max(_AGREEMENT, 2 / np.sqrt(len(ranks)))).any())
+
+    def sharpened(self, prior: Prior, shots: int | None, max_iter: int | None) -> Self:
+        """After Gauss–Newton steps until the loss stops falling, and the last step.
+
+        They begin with this fit's lines and parabolas under a new `prior`, since its own has shrunk
+        whatever it missed.
+        """
+        smooth = self.amplitudes * (np.arange(self.amplitudes.shape[1]) <= PARABOLA)[:, None]
+        head = FreeHead.near(self.head, self.rows.y, output_ranges(self.prior.networks))
+        point, some = Point(smooth, np.zeros(head.free.size)), self.rows.take(self.held)
+        fit = Fit(
+            prior,
+            point,
+            head,
+            some,
+            np.full(head.ends.shape[1], _FIRST_NOISE),
+            self.sharing,
+            bool(shots),
+        )
+        left = max_iter - len(self.losses) if max_iter else _MOST_STEPS + _FINAL_STEPS
+        most, losses = min(_MOST_STEPS, left // 2), list[float]()
+        floor = _NEGLIGIBLE / shots if shots else EXACT
+        with progress("Sharpening", most + 1) as advance:
+            while len(losses) < most:
+                fit = fit.stepped()
+                losses.append(fit.loss)
+                advance(1)
+                if len(losses) >= _LEAST_STEPS and (
+                    losses[-1] < floor or abs(losses[-1] - losses[-4]) < _SETTLED * losses[-4]
+                ):
+                    break
+            fit, more = RunError(fit, self.rows, shots).minimized(
+                min(_FINAL_STEPS, left - len(losses))
+            )
+        ended = fit.prior, fit.point.amplitudes, fit.head.fixed(), fit.noise[None], fit.sharing
+        return type(self)(*ended, self.losses + losses + more, self.rows, self.held)
 
 
 def train(
-    model: Model, rows: TrainingRows, max_iter: int | None = None, *, tied: bool = False
+    model: Model,
+    rows: TrainingRows,
+    rng: np.random.Generator,
+    max_iter: int | None = None,
+    *,
+    tied: bool = False,
 ) -> Trained:
     """Train about the parameters that `model` has. A regression's networks are trained apart.
 
     If `tied`, the angles within each row of a grid are made equal and stay so.
     """
+    head, shots = model.head, model.hyperparameters.planned_shots
+    held = rows.sample(max(MOST_RESIDUALS // len(model.networks[0].outputs), 2))
+
+    def prior_of(number: int | None, decay: float) -> Prior:
+        prior = Prior.of(model, rows.x, number, decay)
+        return prior.tied() if tied else prior
+
     # More BLAS threads slow these small products, and make the result depend on the cores. A trial
     # step may overflow, and is then refused.
     with thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
-        return _train(model, rows, max_iter, tied)
-
-
-def _train(model: Model, rows: TrainingRows, max_iter: int | None, tied: bool) -> Trained:
-    head, parts = model.head, list[tuple[Prior, Likelihood]]()
-    if isinstance(head, RegressionHead):
-        y, ranges = rows.y.reshape(len(rows.y), -1), output_ranges(model.networks)
+        if isinstance(head, ClassificationHead):
+            fit = VariationalFit(prior_of(None, ROUGH), default_loss(head, rows.y), rows, held, rng)
+            fit.run(max_iter)
+            trained = _assembled(model, [fit], [1.0], rows, held)
+            return Trained(trained, held, np.zeros((len(held), 0)))
+        y, parts = rows.y.reshape(len(rows.y), -1), list[_Regression]()
         ends = np.cumsum([0, *(len(network.outputs) for network in model.networks)])
         for number in range(len(model.networks)):
             own = slice(*ends[number : number + 2])
-            parts.append((Prior.of(model, rows.x, number), Numbers.of(head, y, ranges, own)))
-    else:
-        parts.append((Prior.of(model, rows.x), Classes.of(head, rows.y)))
-    if tied:
-        parts = [(prior.tied(), likelihood) for prior, likelihood in parts]
-    held = rows.sample(max(MOST_RESIDUALS // len(parts[0][1].noise), 2))
-    shots = model.hyperparameters.planned_shots
-    found = (_fit(*part, rows, held, shots, max_iter) for part in parts)
-    fits, losses, lone = zip(*found, strict=True)
-    missed = np.hstack([_left_out(fit, len(rows.x)) for fit in fits])
-    if isinstance(head, RegressionHead):
-        head = RegressionHead.join([fit.likelihood.head for fit in fits], head.flat)
-    steps = enumerate(max(losses, key=len), len(model.history) + 1)
-    history: list[HistoryEntry] = [{"step": step, "loss": float(loss)} for step, loss in steps]
-    params = np.hstack([fit.prior.params(fit.point.amplitudes) for fit in fits])
-    trained = model.with_params(params, head=head, history=(*model.history, *history), penalty=None)
-    if model.hyperparameters.n_splines == "auto":
-        trained = _coarsest(trained, rows.take(held))
-    size, noises = trained.networks[0].n_splines, [fit.likelihood.noise.mean() for fit in fits]
-    smoothness = [fit.prior.smoothness(size) * n for fit, n in zip(fits, noises, strict=True)]
-    # For `tune`. Acceptance is worth a tenth of the loss, and no less than a run's shot noise.
-    penalty = Penalty(
-        np.vstack(smoothness) / len(rows.x), 0.1 * max(each[-1] for each in losses) + 1e-3
-    )
-    held_out = rows.y[held].reshape(len(held), -1) - missed if missed.size else missed
-    return Trained(replace(trained, penalty=penalty), held, held_out, held[np.hstack(lone)])
+            task = partial(prior_of, number), head.select(own), rows._replace(y=y[:, own])
+            parts.append(_regression(*task, held, rng, shots, max_iter))
+        model = replace(model, head=RegressionHead.join([part.head for part in parts], head.flat))
+        trained = _assembled(model, parts, [part.noise.mean() for part in parts], rows, held)
+        return Trained(trained, held, y[held] - np.hstack([part.misses for part in parts]))
 
 
-def _fit(
-    prior: Prior,
-    likelihood: Likelihood,
+def _regression(
+    prior_of: Callable[[float], Prior],
+    head: RegressionHead,
     rows: TrainingRows,
     held: Array,
+    rng: np.random.Generator,
     shots: int | None,
     max_iter: int | None,
-) -> tuple[Fit, list[float], Array]:
-    some = rows.take(held)
-    start = Fit.start(prior, likelihood.take(held), some.x, some.weights, some.groups)
-    most = _MOST_STEPS if isinstance(likelihood, Numbers) else _CLASS_STEPS
-    most = min(most, -(-max_iter // 2)) if max_iter else most
-    start = _off_the_saddle(start, min(_FIRST_STEPS, max_iter or _FIRST_STEPS))
-    start = replace(start, for_shots=bool(shots))
-    floor = _NEGLIGIBLE / shots if shots else EXACT
-    with progress("Training", most + 1) as advance:
-        tried = [_settled(start, most, floor, advance)]
-        lone = np.zeros(0, int)
-        if isinstance(likelihood, Numbers) and tried[0][0].noise_is_doubtful:
-            lone = tried[0][0].lone_rows
-            quiet = replace(start.likelihood, noise=np.full(len(likelihood.noise), QUIET))
-            tried.append(
-                _settled(replace(start, likelihood=quiet), most, floor, advance, _QUIET_STEPS)
-            )
-            tried.sort(key=lambda each: -each[0].evidence)
-        fit, losses = tried[0]
-        weights = discounted(rows.weights, rows.groups, fit.sharing)
-        steps = max_iter - len(losses) if max_iter else _FINAL_STEPS
-        fit, more = RunError(fit, likelihood, rows.x, weights, shots).minimized(steps)
-    return fit, losses + more, lone
+) -> _Regression:
+    fit = VariationalFit(prior_of(ROUGH), default_loss(head, rows.y), rows, held, rng)
+    fit.run(max_iter and -(-max_iter // 2))
+    found = _Regression(
+        fit.prior, fit.amplitudes, head, fit.sample_noise, fit.sharing, fit.losses, rows, held
+    )
+    if 2 * fit.losses[-1] < _LITTLE_NOISE * head.n_outputs:
+        return found.sharpened(prior_of(SMOOTH), shots, max_iter)
+    if not found.may_be_signal():
+        return found
+    # If it is noise after all, Gauss–Newton overfits, and the rows that it left out show that.
+    units, sharp = rows.y.std(axis=0) + 1e-300, found.sharpened(prior_of(SMOOTH), shots, max_iter)
+    return min(found, sharp, key=lambda each: np.median(abs(each.misses) / units))
 
 
-def _off_the_saddle(fit: Fit, steps: int) -> Fit:
-    """Descend from random straight lines, with no wave but those and the parabolas.
-
-    Constant angles have no slope towards a pure interaction such as `a·b`. From there, Gauss–Newton
-    would find nothing, and the evidence would then shrink the prior for good.
-    """
-    prior, point = fit.prior.smooth(), fit.point
-    lines = np.zeros(point.amplitudes.shape)
-    lines[:, LINE] = np.sqrt(prior.variances[:, LINE]) * (prior.directions[1] != ADDITIVE) / 2
-    lines *= np.random.default_rng(0).normal(size=lines.shape)
-    moved = replace(fit, prior=prior, point=replace(point, amplitudes=lines))
-    moved = RunError(moved, fit.likelihood, fit.x, fit.row_weights, None).minimized(steps)[0]
-    return replace(fit, point=replace(point, amplitudes=moved.point.amplitudes))
-
-
-def _settled(
-    fit: Fit, most: int, floor: float, advance: Callable[[int], object], held_noise: int = 0
-) -> tuple[Fit, list[float]]:
-    """Step until the loss stops falling. The noise stays as it is for `held_noise` steps."""
-    losses: list[float] = []
-    while len(losses) < most:
-        fit = fit.stepped() if len(losses) < held_noise else fit.stepped().with_its_noise()
-        losses.append(fit.loss)
-        advance(1)
-        if len(losses) >= _LEAST_STEPS + held_noise and (
-            losses[-1] < floor or abs(losses[-1] - losses[-4]) < _SETTLED * losses[-4]
-        ):
-            break
-    return fit, losses
-
-
-def _left_out(fit: Fit, n_rows: int) -> Array:
-    """[row, target]: a regression's misses of the fit's rows, had it not seen them or their
-    group."""
-    if not isinstance(likelihood := fit.likelihood, Numbers):
-        return np.zeros((len(fit.x), 0))
-    # Among all the rows, one row has as little pull as it would have here with more noise.
-    noise = likelihood.noise * n_rows / len(fit.x)
-    posterior, missed = replace(fit, likelihood=replace(likelihood, noise=noise)).linearised()
-    missed = posterior.left_out(missed, fit.groups.repeat(len(noise))).reshape(-1, len(noise))
-    return missed * np.sqrt(noise / fit.weights[:, None]) * likelihood.units
+def _assembled(
+    model: Model,
+    parts: Sequence[VariationalFit | _Regression],
+    noises: Sequence[float],
+    rows: TrainingRows,
+    held: Array,
+) -> Model:
+    longest = max(parts, key=lambda part: len(part.losses))
+    steps = enumerate(longest.losses, len(model.history) + 1)
+    history: list[HistoryEntry] = [{"step": step, "loss": float(loss)} for step, loss in steps]
+    params = np.hstack([part.prior.params(part.amplitudes) for part in parts])
+    trained = model.with_params(params, history=(*model.history, *history), penalty=None)
+    if model.hyperparameters.n_splines == "auto":
+        trained = _coarsest(trained, rows.take(held))
+    size = trained.networks[0].n_splines
+    smoothness = [part.prior.smoothness(size) * n for part, n in zip(parts, noises, strict=True)]
+    # For `tune`. Acceptance is worth a tenth of the loss, and no less than a run's shot noise.
+    acceptance = 0.1 * max(part.losses[-1] for part in parts) + 1e-3
+    return replace(trained, penalty=Penalty(np.vstack(smoothness) / len(rows.x), acceptance))
 
 
 def _coarsest(model: Model, rows: TrainingRows) -> Model:

@@ -1,7 +1,8 @@
-"""The second step of training: on all rows, minimise the error that a user of shots will see.
+"""The last step of training, where little noise is left: on all rows, minimise the error that a
+user of shots will see.
 
-That is the exact model's error plus the variance of the planned shots, under the first step's
-prior. The head is free too, so the targets spread over as much of the outputs' range as pays.
+That is the exact model's error plus the variance of the planned shots, under the prior that was
+learned. The head is free too, so the targets spread over as much of the outputs' range as pays.
 """
 
 from dataclasses import replace
@@ -9,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.model.model import param_slices
+from braket_evqkan.model.related import TrainingRows, discounted
 from braket_evqkan.network.chunks import map_chunks
 from braket_evqkan.training.evidence import OCCAM, Fit
-from braket_evqkan.training.gauss_newton import Jacobian, Point, exact_slopes
+from braket_evqkan.training.free_head import FreeHead
+from braket_evqkan.training.gauss_newton import Jacobian, Point
 from braket_evqkan.training.lbfgs import minimize
-from braket_evqkan.training.likelihood import Likelihood, Numbers
 from braket_evqkan.training.shot_noise import ShotNoise
 
 _SHOT_ROWS = 500  # Enough for the mean variance within a few percent.
@@ -22,84 +23,66 @@ _FREE_SPREAD = 0.5
 # Under the prior, this share of the shots' variance counts as noise. Without any, a noiseless fit
 # would bend freely between its rows to save shots at them.
 _SHOTS_AS_NOISE = 0.2
-# Laplace's approximation takes a label for surer than it is, and so finds too narrow a prior.
-_WIDER_FOR_CLASSES = 3
-# Beyond this many times the sample, the rows outweigh the prior anyway.
-_WIDEST = 10
 
 _Term = tuple[float, Array, Array]  # A value, and its slopes in the parameters and free figures.
 
 
 class RunError:
-    """The objective, for the rows `x` with these `weights` and `likelihood`, from where `fit`
-    ended.
+    """The objective on `rows`, for one network, from where `fit` ended.
 
     It is per row and in units of the noise, and a point is in coordinates that make it bend about
     equally: each group's waves are turned to their principal axes on the rows.
     """
 
-    def __init__(
-        self, fit: Fit, likelihood: Likelihood, x: Array, weights: Array, shots: int | None
-    ) -> None:
-        # More rows bear out more detail than the first step's sample could show.
-        wider = min(len(x) / len(fit.x), _WIDEST) * (
-            1 if isinstance(likelihood, Numbers) else _WIDER_FOR_CLASSES
+    def __init__(self, fit: Fit, rows: TrainingRows, shots: int | None) -> None:
+        self._fit, self._x, self._shots, prior = fit, rows.x, shots, fit.prior
+        [self._network], self._start = prior.networks, fit.head_at(fit.point)
+        weights, self._targets = (
+            discounted(rows.weights, rows.groups, fit.sharing),
+            fit.head.standardised(rows.y),
         )
-        fit = replace(fit, prior=fit.prior.widened(wider), determined=fit.determined / wider)
-        self._fit, self._x, self._shots, prior = fit, x, shots, fit.prior
-        self._networks = list(zip(prior.networks, param_slices(prior.networks), strict=True))
-        self._edges = np.cumsum([len(network.outputs) for network in prior.networks])[:-1]
         self._weights, self._prior_weight = weights / weights.sum(), 1 / weights.sum()
-        self._start, outputs = fit.at(fit.point)
-        params = prior.params(fit.point.amplitudes)
-        if shots and isinstance(likelihood, Numbers):
-            added = 2 * self._shot_term(self._start, params)[0] / len(self._start.noise)
-            self._start = replace(
-                self._start, noise=self._start.noise * (1 + _SHOTS_AS_NOISE * added)
-            )
-        self._targets = likelihood.targets
-        gains = self._start.residuals(outputs)[1]
+        self._noise, self._first_steepness = fit.noise, self._start.steepness()[0]
+        if shots:
+            added = 2 * self._shot_term(self._start, fit.params)[0] / len(fit.noise)
+            self._noise = fit.noise * (1 + _SHOTS_AS_NOISE * added)
         self._axes, bends = self._curvature(
-            Jacobian(prior, exact_slopes(prior.networks, params, fit.x), gains)
+            replace(fit, noise=self._noise * fit.weights.mean()).jacobian()
         )
         self._scales = (bends + self._prior_weight) ** -0.5
-        self._free_scale = float(np.sqrt(self._start.noise.mean()))
+        self._free_scale = float(np.sqrt(self._noise.mean()))
         self._basis = (prior.shapes * np.sqrt(prior.sizes)[:, None]) @ self._axes
         self._turn = np.sqrt(prior.direction_variances)[:, None] * prior.directions[0].T
 
     def minimized(self, steps: int) -> tuple[Fit, list[float]]:
-        """The fit where it ends, for the first step's rows, and the objective after each step."""
+        """The fit where it ends, and the objective after each step."""
         fit, prior = self._fit, self._fit.prior
         start = self._axes.mT @ prior.whitened(fit.point.amplitudes) / self._scales
         point, values = minimize(self, np.r_[start.ravel(), 0 * fit.point.figures], steps)
         whitened, change = self._unpack(point)
-        amplitudes = np.sqrt(prior.variances) * (self._axes @ whitened)
-        ended = Point(amplitudes, 0 * fit.point.figures)
-        losses = [value * self._start.noise.mean() for value in values]
-        return replace(fit, point=ended, likelihood=self._start.moved(change)), losses
+        ended = Point(np.sqrt(prior.variances) * (self._axes @ whitened), 0 * fit.point.figures)
+        losses = [value * self._noise.mean() for value in values]
+        return replace(fit, point=ended, head=self._start.moved(change), noise=self._noise), losses
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         whitened, change = self._unpack(point)
         params = self._fit.prior.mean + (self._basis @ whitened @ self._turn).ravel()
-        likelihood = self._start.moved(change)
+        head = self._start.moved(change)
 
         def of_rows(rows: slice) -> _Term:
-            passes = [
-                network.forward(params[own], self._x[rows]) for network, own in self._networks
-            ]
-            outputs = np.hstack([each.outputs for each in passes])
-            found = replace(likelihood, targets=self._targets[rows]).loss(
-                outputs, self._weights[rows]
-            )
-            pairs = zip(passes, np.split(found.d_outputs, self._edges, axis=1), strict=True)
-            return found.value, np.hstack([each.backward(d)[0] for each, d in pairs]), found.d_free
+            there = self._network.forward(params, self._x[rows])
+            mapped = head(there.outputs)
+            missed = mapped.values - self._targets[rows]
+            pulled = missed * self._weights[rows, None] / self._noise
+            d_outputs, d_free = head.pull(there.outputs, mapped, pulled)
+            return float(np.vdot(pulled, missed)) / 2, there.backward(d_outputs)[0], d_free
 
-        terms = [*map_chunks(of_rows, len(self._x), self._networks[0][0].chunk_rows)]
-        terms += [self._shot_term(likelihood, params)] if self._shots else []
+        terms = [*map_chunks(of_rows, len(self._x), self._network.chunk_rows)]
+        terms += [self._shot_term(head, params)] if self._shots else []
         value, d_params, d_free = (np.sum(each, axis=0) for each in zip(*terms, strict=True))
-        occam, (steep, d_steep) = OCCAM * self._fit.determined, likelihood.steepness()
+        occam, (steep, d_steep) = OCCAM * self._fit.determined, head.steepness()
         size = np.vdot(whitened, whitened) + change @ change / _FREE_SPREAD**2
-        value += self._prior_weight * (size / 2 + occam * (steep - self._start.steepness()[0]))
+        value += self._prior_weight * (size / 2 + occam * (steep - self._first_steepness))
         d_whitened = self._basis.mT @ d_params.reshape(*self._basis.shape[:2], -1) @ self._turn.T
         d_whitened += self._prior_weight * whitened
         d_free = d_free.ravel() + self._prior_weight * (
@@ -111,17 +94,24 @@ class RunError:
         waves, free = np.split(point, [self._scales.size])
         return waves.reshape(self._scales.shape) * self._scales, free * self._free_scale
 
-    def _shot_term(self, likelihood: Likelihood, params: Array) -> _Term:
-        x = self._fit.x[:: -(-len(self._fit.x) // _SHOT_ROWS)]
-        if self._networks[0][0].n_layers > 1:  # Each repeat gets other nudges of its features.
+    def _shot_term(self, head: FreeHead, params: Array) -> _Term:
+        x = self._fit.rows.x[:: -(-len(self._fit.rows.x) // _SHOT_ROWS)]
+        if self._network.n_layers > 1:  # Each repeat gets other nudges of its features.
             x = x.repeat(2 * _SHOT_ROWS // len(x), axis=0)
-        noises = [ShotNoise(network, params[own], x) for network, own in self._networks]
-        share = 1 / (len(x) * (self._shots or 1))
-        outputs, variances = np.dstack([(each.outputs, each.variances) for each in noises])
-        found, d_variances = likelihood.shot_loss(outputs, share * variances)
-        pulled = (np.split(d, self._edges, axis=1) for d in (found.d_outputs, share * d_variances))
-        d_params = [each.backward(*own) for each, *own in zip(noises, *pulled, strict=True)]
-        return found.value, np.hstack(d_params), found.d_free
+        noise, share = (
+            ShotNoise(self._network, params, x),
+            1 / (len(x) * (self._shots or 1) * self._noise),
+        )
+        mapped = head(noise.outputs)
+        d_outputs, d_free = head.pull(
+            noise.outputs, mapped, 0 * mapped.slopes, share * noise.variances * mapped.slopes
+        )
+        d_variances = share * mapped.slopes**2 / 2
+        return (
+            float(np.vdot(d_variances, noise.variances)),
+            noise.backward(d_outputs, d_variances),
+            d_free,
+        )
 
     def _curvature(self, jacobian: Jacobian) -> tuple[Array, Array]:
         """Each group's axes [group, wave, axis], and the bend [group, axis, direction] along
@@ -141,5 +131,5 @@ class RunError:
             steepness[groups] = (
                 by_direction + 0.3 * by_direction.mean()
             ) * prior.direction_variances
-        powers, axes = np.linalg.eigh(grams / len(self._fit.x))
+        powers, axes = np.linalg.eigh(grams / len(self._fit.rows.x))
         return axes, powers.clip(0)[..., None] * steepness

@@ -8,10 +8,10 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.model.model import Model
-from braket_evqkan.model.related import distinct_rows
+from braket_evqkan.model.related import TrainingRows, distinct_rows
 from braket_evqkan.network import splines
 from braket_evqkan.network.architecture import MAX_SPLINES
-from braket_evqkan.training.default_method import TrainingRows, regridded, train
+from braket_evqkan.training.default_method import regridded, train
 from braket_evqkan.training.fitting import Examples
 
 _SHUFFLED_ROWS, _MOST_SHUFFLES = 5000, 10
@@ -87,7 +87,7 @@ def trained_further(model: Model, examples: Examples) -> Model:
         x[distinct.positions], y[distinct.positions], distinct.weights, distinct.groups
     )
     settings = replace(model.hyperparameters, n_splines=model.networks[0].n_splines)
-    trained = train(replace(model, hyperparameters=settings), rows).model
+    trained = train(replace(model, hyperparameters=settings), rows, np.random.default_rng(0)).model
     return replace(trained, hyperparameters=model.hyperparameters)
 
 

@@ -1,4 +1,5 @@
-"""The first step of training: a fit to some rows, along with the prior and noise that they show."""
+"""The second step of training, where little noise is left: Gauss–Newton on some rows, along with
+the prior and the noise that they show."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,102 +8,112 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.model import evaluate
-from braket_evqkan.training.gauss_newton import Jacobian, Point, Posterior, exact_slopes
-from braket_evqkan.training.likelihood import Likelihood, Numbers
+from braket_evqkan.model.related import TrainingRows, correlation, discounted
+from braket_evqkan.training.free_head import FreeHead
+from braket_evqkan.training.gauss_newton import (
+    LARGEST_TURN,
+    Jacobian,
+    Point,
+    Posterior,
+    exact_slopes,
+    learned_noise,
+)
 from braket_evqkan.training.prior import Prior
 
-# Radians. The cosine's tangent is 6% off at this distance.
-LARGEST_TURN = 0.35
 # Shares of a step to try, and what success with each does to the damping.
 _TRIALS, _FAILURE = ((1.0, 0.3), (0.5, 1.5), (0.2, 4.0)), 10.0
 _PROBE = 0.1  # The share of a step at which its curve is measured.
-# The noise falls no faster than to this share a step, so that smooth fits are met first.
-_FALL = 0.3
-# Shares of the variance: one that is not worth removing, and one that is next to no noise.
-EXACT, QUIET = 1e-12, 1e-3
-# The prior spreads of a head's free figures. Where its ends lie is left to the second step.
+_FALL = 0.3  # The noise falls no faster than to this share a step.
+# The prior spreads of a head's free figures. Where its ends lie is left to the last step.
 _FREE_SPREADS = np.array([[1e-6], [1e-6], [0.5], [1.0]])
 # A steeper head would let every amplitude shrink. Occam's factor charges the log of that steepness
 # once for each determined parameter, and half as much again keeps runs cheap.
 OCCAM = 1.5
 # An output is a ratio over the acceptance, so a fit can gain precision by letting both vanish.
-# A run's price grows with 1/acceptance². Far beyond this mean, the second step finds no way back.
+# A run's price grows with 1/acceptance². Far beyond this mean, the last step finds no way back.
 _DEAREST = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Where training stands on the rows `x`. The figures of `point` move `likelihood`'s head.
+    """Where training stands on `rows`. The figures of `point` move the `head`.
 
-    `determined` is the number of parameters that the rows determine, and `sharing` the correlation
-    of the noise within one of the `groups`. A fit `for_shots` keeps an acceptance that can be run.
+    `noise` is each target's, as a share of its variance, and `sharing` its correlation within a
+    group of rows. `determined` is the number of parameters that the rows determine. A fit
+    `for_shots` keeps an acceptance that can be run.
     """
 
     prior: Prior
     point: Point
-    likelihood: Likelihood
-    x: Array
-    row_weights: Array
-    groups: Array
-    damping: float = 1.0
-    determined: float = 0.0
+    head: FreeHead
+    rows: TrainingRows
+    noise: Array
     sharing: float = 1.0
     for_shots: bool = False
-
-    @classmethod
-    def start(
-        cls, prior: Prior, likelihood: Likelihood, x: Array, weights: Array, groups: Array
-    ) -> Self:
-        point = Point(np.zeros(prior.variances.shape), np.zeros(likelihood.free.size))
-        return cls(prior, point, likelihood, x, weights, groups)
+    damping: float = 1.0
+    determined: float = 0.0
 
     @property
     def weights(self) -> Array:
-        return discounted(self.row_weights, self.groups, self.sharing)
+        return discounted(self.rows.weights, self.rows.groups, self.sharing)
 
-    def at(self, point: Point) -> tuple[Likelihood, Array]:
-        """With the head of `point`, and the outputs there."""
-        outputs = evaluate(self.prior.networks, self.prior.params(point.amplitudes), self.x)[0]
-        return self.likelihood.moved(point.figures * self._spreads), outputs
+    @property
+    def params(self) -> Array:
+        return self.prior.params(self.point.amplitudes)
+
+    def head_at(self, point: Point) -> FreeHead:
+        return self.head.moved(point.figures * self._spreads)
+
+    def at(self, point: Point) -> tuple[Array, Array]:
+        """The residuals `[row, target]` there, with a variance of 1, and the acceptance."""
+        outputs, acceptance = evaluate(
+            self.prior.networks, self.prior.params(point.amplitudes), self.rows.x
+        )
+        missed = self.head.standardised(self.rows.y) - self.head_at(point)(outputs).values
+        return missed * self._scales, acceptance
 
     @property
     def loss(self) -> float:
-        """Half the mean squared error over the variance, or the mean cross-entropy."""
-        likelihood, outputs = self.at(self.point)
-        plain = replace(likelihood, noise=np.ones(len(likelihood.noise)))
-        return plain.loss(outputs, self.weights / self.weights.sum()).value
+        """Half the mean squared error over the variance."""
+        return float(np.sum(self.at(self.point)[0] ** 2 * self.noise) / self.weights.sum() / 2)
 
-    def linearised(self) -> tuple[Posterior, Array]:
-        """With the residuals."""
-        (likelihood, outputs), prior = self.at(self.point), self.prior
-        (missed, gains), roots = likelihood.residuals(outputs), np.sqrt(self.weights)[:, None]
-        layers = exact_slopes(prior.networks, prior.params(self.point.amplitudes), self.x)
-        extra = likelihood.free_slopes(outputs) * roots[..., None] * self._spreads
-        extra = extra.reshape(missed.size, len(self._spreads))
-        posterior = Posterior(prior, Jacobian(prior, layers, gains * roots[..., None]), extra)
-        return posterior, (missed * roots).ravel()
+    def jacobian(self) -> Jacobian:
+        slopes = self.head_at(self.point)(self._outputs()).slopes
+        layers = exact_slopes(self.prior.networks, self.params, self.rows.x)
+        return Jacobian(
+            self.prior, layers, (slopes * self._scales)[..., None] * np.eye(len(self.noise))
+        )
+
+    def linearised(self) -> Posterior:
+        slopes = self.head_at(self.point).free_slopes(self._outputs()) * self._scales
+        extra = np.einsum("fro,op->rofp", slopes, np.eye(len(self.noise))).reshape(
+            slopes[0].size, -1
+        )
+        return Posterior(self.prior, self.jacobian(), extra * self._spreads)
+
+    def _outputs(self) -> Array:
+        return evaluate(self.prior.networks, self.params, self.rows.x)[0]
 
     def stepped(self) -> Self:
         """One damped step, bent along the valley (Transtrum and Sethna, arXiv:1201.5885), and then
-        one update of the prior."""
-        (posterior, missed), (likelihood, outputs) = self.linearised(), self.at(self.point)
-        start, weights, solve = self.point, self.weights, posterior.solver(self.damping)
-        tilt = OCCAM * self.determined * likelihood.steepness()[1].ravel() * self._spreads
-        shrink = Point(start.amplitudes, start.figures + tilt) * (1 / (1 + self.damping))
-        step = solve(missed + posterior.push(shrink)) + shrink * -1
+        one update of the prior and the noise."""
+        start, posterior = self.point, self.linearised()
+        missed = self.at(start)[0].ravel()
+        steeper = self.head_at(start).steepness()[1].ravel() * self._spreads
+        tilt = OCCAM * self.determined * steeper
+        tilted = Point(start.amplitudes, start.figures + tilt)
+        step = posterior.step(tilted, missed, self.damping) + tilted * -1
         excess = max(posterior.jacobian.turn(step.amplitudes) / LARGEST_TURN, 1)
         step *= 1 / excess
-        rise = likelihood.rise(outputs, *self.at(start + step * _PROBE)) * np.sqrt(weights)[:, None]
-        bend = solve((posterior.push(step) - rise.ravel() / _PROBE) / _PROBE)
+        rise = missed - self.at(start + step * _PROBE)[0].ravel()
+        bend = posterior.solve((posterior.push(step) - rise / _PROBE) / _PROBE, self.damping)
 
         def cost(point: Point) -> tuple[float, float]:
             """How far the price of a run is out of bounds, which counts first, and the loss."""
-            params, figures = self.prior.params(point.amplitudes), point.figures
-            outputs, acceptance = evaluate(self.prior.networks, params, self.x)
-            loss = self.likelihood.moved(figures * self._spreads).loss(outputs, weights).value
+            (missed, acceptance), figures = self.at(point), point.figures
             size = np.sum(self.prior.whitened(point.amplitudes) ** 2) + figures @ figures
             too_dear = max(np.mean(acceptance**-2) - _DEAREST, 0) if self.for_shots else 0
-            return float(too_dear), float(loss + size / 2 + tilt @ figures)
+            return float(too_dear), float((np.sum(missed**2) + size) / 2 + tilt @ figures)
 
         trials = [
             (start + step * t + bend * b, change) for t, change in _TRIALS for b in (t * t, 0)
@@ -117,55 +128,18 @@ class Fit:
                 np.clip(self.damping * change * (excess if self.determined else 1), 0.01, 1e8)
             ),
             determined=float(by_kind.sum()),
-        )
+        )._with_its_noise()
+
+    def _with_its_noise(self) -> Self:
+        missed = self.at(self.point)[0] / np.sqrt(self.weights)[:, None]
+        fit = replace(self, sharing=correlation(missed, self.rows.groups))
+        squares, rows = fit.weights @ missed**2, fit.weights.sum()
+        return replace(fit, noise=learned_noise(self.noise, squares, rows, self.determined, _FALL))
 
     @property
-    def evidence(self) -> float:
-        """The log probability of the rows under this prior and noise, by Laplace's
-        approximation."""
-        (posterior, missed), point = self.linearised(), self.point
-        size = np.sum(self.prior.whitened(point.amplitudes) ** 2) + point.figures @ point.figures
-        spread = self.row_weights.size * np.log(self.likelihood.noise).sum()
-        return -float(missed @ missed + size + spread + posterior.log_determinant) / 2
-
-    @property
-    def lone_rows(self) -> Array:
-        """Which rows have a third of the squared error to themselves."""
-        likelihood, outputs = self.at(self.point)
-        squares = np.sum(likelihood.residuals(outputs)[0] ** 2, axis=1)
-        return np.flatnonzero(squares > squares.sum() / 3)
-
-    @property
-    def noise_is_doubtful(self) -> bool:
-        """Whether what is left may be a peak or an interaction that was taken for noise: it lies in
-        a lone row, or it is a few percent of the variance."""
-        noise = self.likelihood.noise.max()
-        return bool(noise > QUIET and (self.lone_rows.size or noise < 50 * QUIET))
-
-    def with_its_noise(self) -> Self:
-        """With the noise that the residuals show."""
-        likelihood, outputs = self.at(self.point)
-        missed, noise = likelihood.residuals(outputs)[0], likelihood.noise
-        fit = replace(self, sharing=correlation(missed, self.groups))
-        if not isinstance(likelihood, Numbers):
-            return fit
-        left = max(fit.weights.sum() - self.determined / len(noise), 1)
-        noise = np.maximum(noise * np.maximum(fit.weights @ missed**2 / left, _FALL), EXACT)
-        return replace(fit, likelihood=replace(self.likelihood, noise=noise))
+    def _scales(self) -> Array:
+        return np.sqrt(self.weights[:, None] / self.noise)
 
     @property
     def _spreads(self) -> Array:
-        free = self.likelihood.free
-        return (_FREE_SPREADS[: len(free)] + 0 * free).ravel()
-
-
-def discounted(weights: Array, groups: Array, sharing: float) -> Array:
-    """Rows that share their noise are worth less than as many independent ones (Kish, 1965)."""
-    return weights / (1 + sharing * (np.bincount(groups)[groups] - 1))
-
-
-def correlation(residuals: Array, groups: Array) -> float:
-    """Between two rows of one group."""
-    sizes, squares = np.bincount(groups)[groups], np.sum(residuals**2, axis=1)
-    products = sum(np.sum(np.bincount(groups, each) ** 2) for each in residuals.T) - squares.sum()
-    return float(np.clip(products / ((sizes - 1) @ squares + 1e-300), 0, 1))
+        return (_FREE_SPREADS + 0 * self.head.free).ravel()

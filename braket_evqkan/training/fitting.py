@@ -21,12 +21,12 @@ from braket_evqkan.model.presets import (
     finest_grid,
     output_ranges,
 )
-from braket_evqkan.model.related import DistinctRows, distinct_rows
+from braket_evqkan.model.related import DistinctRows, TrainingRows, distinct_rows
 from braket_evqkan.model.target_scale import can_share_shots, target_head
 from braket_evqkan.network import Network
 from braket_evqkan.tables import Schema, name_rows, quote_some
 from braket_evqkan.training.cobyla import minimize_cobyla
-from braket_evqkan.training.default_method import MOST_RESIDUALS, Trained, TrainingRows, train
+from braket_evqkan.training.default_method import MOST_RESIDUALS, Trained, train
 from braket_evqkan.training.losses import loss_for
 from braket_evqkan.training.objective import Objective
 from braket_evqkan.training.prior import Prior, starting_params
@@ -77,16 +77,16 @@ def fit_model(
     max_iter = None
     if settings.max_iter != "auto":
         max_iter = require_count("max_iter", settings.max_iter, 1, MAX_ITER)
-    model, rows, distinct = _set_up(examples, settings, seed, finest=True)
+    model, rows, distinct = _set_up(examples, settings, seed, for_fit=True)
     if settings.preset == "paper":
         return _train_as_in_paper(model, rows, max_iter or PAPER_TRIALS)
-    trained = train(model, rows, max_iter, tied=tied)
+    trained = train(model, rows, _generator(seed), max_iter, tied=tied)
     if examples.task == "classification":
         return trained.model
     suspects = _mistyped(model, rows, trained)
     if suspects.any() and not settings.keep_outliers:
         rows = rows.take(~suspects)
-        trained = train(_started(model, rows.y, seed), rows, max_iter, tied=tied)
+        trained = train(_started(model, rows.y, seed), rows, _generator(seed), max_iter, tied=tied)
     held = rows.take(trained.held)
     model = trained.model.calibrated(held.x, trained.held_out, held.y, held.weights)
     if not len(outliers := np.flatnonzero(np.append(suspects, False)[distinct.stand_ins])):
@@ -113,11 +113,10 @@ def _mistyped(start: Model, rows: TrainingRows, trained: Trained) -> Array:
 
     targets = rows.y.reshape(len(rows.y), -1)
     doubted = doubtful(targets, predictions(trained, np.arange(len(targets))))
-    doubted[trained.lone] = True
     if not (doubted := doubted | far_out(targets).any(axis=1)).any():
         return doubted
     others = np.flatnonzero(~doubted)[rows.take(~doubted).sample(MOST_RESIDUALS)]
-    judge = train(_started(start, rows.y[others], 0), rows.take(others), 30)
+    judge = train(_started(start, rows.y[others], 0), rows.take(others), _generator(0), 16)
     effects = _effects(judge.model, rows.x[others])
     return doubted & mistyped(rows.x, targets, predictions(judge, others), effects)
 
@@ -131,17 +130,17 @@ def _effects(model: Model, x: Array) -> Array:
     return sizes / sizes.max()
 
 
-def _started(model: Model, y: Array, seed: Seed) -> Model:
+def _started(model: Model, y: Array, seed: Seed, *, by_skew: bool = True) -> Model:
     """A default regression with the head for `y`, and parameters that predict its middle."""
     reach = 1.0 if model.hyperparameters.planned_shots else _EXACT_REACH
-    head = target_head(y, model.networks, reach)
+    head = target_head(y, model.networks, reach, by_skew=by_skew)
     params = starting_params(model.networks, _generator(seed), head.outputs(y).mean(axis=0))
     return replace(model, head=head, params=params)
 
 
 def untrained_model(examples: Examples, settings: Hyperparameters, seed: Seed) -> Model:
     """A model with these rows' scaling, and parameters where training would start."""
-    model, rows, _ = _set_up(examples, settings, seed, finest=False)
+    model, rows, _ = _set_up(examples, settings, seed, for_fit=False)
     if settings.preset == "paper":
         return model
     # A middling penalty, for optimisers that cannot learn one: as if the noise were 1% of the
@@ -151,9 +150,12 @@ def untrained_model(examples: Examples, settings: Hyperparameters, seed: Seed) -
 
 
 def _set_up(
-    examples: Examples, settings: Hyperparameters, seed: Seed, *, finest: bool
+    examples: Examples, settings: Hyperparameters, seed: Seed, *, for_fit: bool
 ) -> tuple[Model, TrainingRows, DistinctRows]:
-    """An untrained model, the rows that it will train on, and where they are in the table."""
+    """An untrained model, the rows that it will train on, and where they are in the table.
+
+    One `for_fit` has the finest grid and a head by the target's skew, unlike one for shots.
+    """
     paper = settings.preset == "paper"
     if settings.growing_grid and not paper:
         raise InputError(f"{option('growing_grid')} belongs to the paper preset. Leave it off.")
@@ -176,7 +178,7 @@ def _set_up(
         distinct = found if len(found.positions) > 1 else distinct
     values, y = encoded.values[distinct.positions], y[distinct.positions]
     networks = _networks(examples.task, y, settings, schema.n_features)
-    if not paper and settings.n_splines == "auto" and finest:
+    if not paper and settings.n_splines == "auto" and for_fit:
         size = finest_grid(len(y), networks)
         networks = tuple(replace(network, n_splines=size) for network in networks)
     maps = InputMaps.identity(schema.n_features) if paper else InputMaps.learn(values)
@@ -204,7 +206,7 @@ def _set_up(
     names = examples.target_names
     model = Model(settings, schema, maps, networks, params, head, names, notes=tuple(notes))
     if examples.task == "regression" and not paper:
-        model = _started(model, y, seed)
+        model = _started(model, y, seed, by_skew=for_fit)
     stand_ins = np.full(len(examples.y), -1)
     stand_ins[used] = distinct.stand_ins
     rows = TrainingRows(maps(values)[0], y, distinct.weights, distinct.groups)

@@ -1,7 +1,8 @@
 """Gauss–Newton steps under a prior that the evidence sets (Foresee and Hagan, 1997).
 
-With `Φ` the waves at some rows and `G` the slopes of their residuals in the angles, the linearised
-network is a Gaussian process with the kernel
+`fit`, `tune` and the methods that EVQKAN is compared with all take their steps here. Linearised at
+some rows, a model is a Gaussian process. With `Φ` the waves at those rows and `G` the slopes of
+their residuals in the angles, a network has the kernel
 
     A = (Φ·Λ·Φᵀ) ∘ (G·E·Gᵀ)
 
@@ -9,10 +10,11 @@ where `Λ` and `E` are the prior's variances. Cholesky factors of `A + noise` gi
 number of parameters that the rows determine, and each row's residual if it had been left out.
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -27,6 +29,10 @@ from braket_evqkan.training.prior import Prior
 
 # The noise is at least this share of the kernel's diagonal, or rounding would make it indefinite.
 _ROUNDING = 1e-13
+# Radians. The cosine's tangent is 6% off at this distance.
+LARGEST_TURN = 0.35
+# A share of the variance that is not worth removing.
+EXACT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +47,9 @@ class Point:
 
     def __mul__(self, factor: float) -> "Point":
         return Point(factor * self.amplitudes, factor * self.figures)
+
+
+_Point = TypeVar("_Point", Point, Array)
 
 
 class LayerSlopes(NamedTuple):
@@ -119,10 +128,69 @@ class Jacobian:
         return pulled
 
 
-class Posterior:
-    """The linearised problem, whose residuals have been scaled to a variance of 1.
+class Linearised(ABC, Generic[_Point]):
+    """A linear problem under a Gaussian prior, whose residuals have a variance of 1.
 
-    `extra[residual, figure]` are their slopes in any further figures, which have variance 1 too.
+    `kernel` is the lower triangle of the covariance that the prior gives them.
+    """
+
+    def __init__(self, kernel: Array) -> None:
+        self._kernel, self._factors = kernel, dict[float, Array]()
+
+    @abstractmethod
+    def push(self, point: _Point) -> Array:
+        """How far the residuals move."""
+
+    @abstractmethod
+    def pull(self, dual: Array) -> _Point:
+        """The prior's covariance times the adjoint of `push`."""
+
+    def solve(self, wanted: Array, damping: float = 0) -> _Point:
+        """The likeliest point that moves the residuals so, under `1 + damping` times the noise."""
+        return self.pull(cho_solve((self._factor(damping), True), wanted, check_finite=False))
+
+    def step(self, start: _Point, missed: Array, damping: float = 0) -> _Point:
+        """Where Levenberg's step ends, from a `start` that has these residuals."""
+        given_up = start * (1 / (1 + damping))
+        return start + given_up * -1 + self.solve(missed + self.push(given_up), damping)
+
+    @property
+    def n_determined(self) -> float:
+        """How many parameters the rows determine."""
+        return len(self._kernel) - float(np.trace(self._inverse))
+
+    def _factor(self, damping: float) -> Array:
+        if damping not in self._factors:
+            kernel = self._kernel.copy("F")
+            diagonal = np.einsum("ii->i", kernel)
+            diagonal += 1 + damping + _ROUNDING * diagonal.sum() / np.sqrt(len(diagonal))
+            self._factors[damping] = dpotrf(kernel, lower=1, overwrite_a=1, clean=0)[0]
+        return self._factors[damping]
+
+    @cached_property
+    def _inverse(self) -> Array:
+        """Its lower triangle."""
+        return dpotri(self._factor(0), lower=1)[0]
+
+
+class Ridge(Linearised[Array]):
+    """For any `slopes[residual, parameter]`, with a prior of variance 1 on each parameter."""
+
+    def __init__(self, slopes: Array) -> None:
+        self._slopes = slopes
+        super().__init__(_products(slopes))
+
+    def push(self, point: Array) -> Array:
+        return self._slopes @ point
+
+    def pull(self, dual: Array) -> Array:
+        return dual @ self._slopes
+
+
+class Posterior(Linearised[Point]):
+    """For a network's waves.
+
+    `extra[residual, figure]` are the slopes in any further figures, which have variance 1.
     """
 
     def __init__(self, prior: Prior, jacobian: Jacobian, extra: Array) -> None:
@@ -134,24 +202,14 @@ class Posterior:
             )
             for at, waves, slopes in jacobian.parts
         ]
-        self._kernel = reduce(np.add, (waves * slopes for waves, slopes in self._products))
-        if extra.size:
-            self._kernel += _products(extra)
+        kernel = reduce(np.add, (waves * slopes for waves, slopes in self._products))
+        super().__init__(kernel + _products(extra) if extra.size else kernel)
 
     def push(self, point: Point) -> Array:
-        """How far the residuals move."""
         return self.jacobian.push(point.amplitudes) + self.extra @ point.figures
 
-    def solver(self, damping: float) -> Callable[[Array], Point]:
-        """From a move of the residuals to the likeliest point, under `1 + damping` times the
-        noise."""
-        factor = self._factor(1 + damping)
-
-        def solve(wanted: Array) -> Point:
-            dual = cho_solve((factor, True), wanted, check_finite=False)
-            return Point(self.prior.variances * self.jacobian.pull(dual), self.extra.T @ dual)
-
-        return solve
+    def pull(self, dual: Array) -> Point:
+        return Point(self.prior.variances * self.jacobian.pull(dual), self.extra.T @ dual)
 
     @cached_property
     def determined(self) -> tuple[Array, Array]:
@@ -165,25 +223,27 @@ class Posterior:
         by_kind = np.bincount(prior.directions[1], by_direction * prior.direction_variances, 3)
         return by_wave.clip(0), by_kind.clip(0)
 
-    @property
-    def log_determinant(self) -> float:
-        return 2 * float(np.log(np.diag(self._factor(1))).sum())
+    def left_out(self, residuals: Array, groups: Array, share: float = 1) -> Array:
+        """What the `residuals` of a fit would be without that `share` of their own group's rows."""
+        kept = share * self._inverse
+        np.einsum("ii->i", kept)[:] += 1 - share
+        found = residuals / np.diag(kept)
+        for group in np.flatnonzero(np.bincount(groups) > 1):
+            own = np.flatnonzero(groups == group)
+            block = np.tril(kept[np.ix_(own, own)])
+            found[own] = np.linalg.solve(block + np.tril(block, -1).T, residuals[own])
+        return found
 
-    def left_out(self, residuals: Array, groups: Array) -> Array:
-        """What the `residuals` of a fit would be without the rows of their own group."""
-        inverse = self._inverse + np.tril(self._inverse, -1).T
-        return np.linalg.solve(inverse * (groups[:, None] == groups), residuals)
 
-    def _factor(self, noise: float) -> Array:
-        kernel = self._kernel.copy("F")
-        diagonal = np.einsum("ii->i", kernel)
-        diagonal += noise + _ROUNDING * diagonal.sum() / np.sqrt(len(diagonal))
-        return dpotrf(kernel, lower=1, overwrite_a=1, clean=0)[0]
+def learned_noise(
+    noise: Array, squares: Array, rows: float, determined: float, fall: float
+) -> Array:
+    """MacKay's update of each target's `noise`, in whose units its residuals have those `squares`.
 
-    @cached_property
-    def _inverse(self) -> Array:
-        """Its lower triangle."""
-        return dpotri(self._factor(1), lower=1, overwrite_c=1)[0]
+    It falls no faster than to the share `fall`, so that smooth fits are met first.
+    """
+    left = max(rows - determined / len(noise), 1)
+    return np.maximum(noise * np.maximum(squares / left, fall), EXACT)
 
 
 def _products(rows: Array) -> Array:

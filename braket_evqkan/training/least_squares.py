@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
 import numpy as np
-from scipy.linalg import eigvalsh, solve
+from scipy.linalg import qr_multiply
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.presets import Hyperparameters
+from braket_evqkan.training.gauss_newton import Ridge
 
 # Targets per unit of output. A larger gain is easier to fit, and magnifies a device's noise.
 GAINS = (2.5, 5.0)
@@ -97,21 +98,19 @@ class Descent(Generic[_Circuit]):
         slopes = self.circuit.jacobian(self.params).reshape(-1, len(self.basis)) @ self.basis
         slopes = self.gain * slopes.reshape(len(misses), -1)
         slopes -= slopes.mean(axis=0)
-        wide = slopes.shape[1] > len(slopes)
-        gram = slopes @ slopes.T if wide else slopes.T @ slopes
-        damping = self.damping
+        # With more rows than parameters, a square problem has the same steps.
+        wanted, root = misses, np.sqrt(self.ridge)
+        if len(slopes) > slopes.shape[1]:
+            wanted, slopes = qr_multiply(slopes, misses)
+        problem, damping = Ridge(slopes / root), self.damping
         for _ in range(_RETREATS):
-            shrunk = self.amplitudes * damping / (self.ridge + damping)
-            wanted = misses + slopes @ (self.amplitudes - shrunk)
-            system = gram + (self.ridge + damping) * np.eye(len(gram))
-            step = solve(system, wanted if wide else wanted @ slopes, assume_a="pos")
-            trial = replace(self, amplitudes=shrunk + (step @ slopes if wide else step))
+            reached = problem.step(self.amplitudes * root, wanted, damping / self.ridge)
+            trial = replace(self, amplitudes=reached / root)
             if trial._loss(left := trial.misses()) < self._loss(misses):
                 self, misses, damping = trial, left, damping / 2
                 break
             damping = min(4 * damping, 1e8)
-        powers = eigvalsh(gram).clip(0)
-        determined = float(np.sum(powers / (powers + self.ridge)))
+        determined = problem.n_determined
         noise = misses @ misses / max(len(misses) - 1 - determined, 1)
         ridge = noise * determined / (self.amplitudes @ self.amplitudes + 1e-12)
         ridge = np.clip(ridge, self.ridge / _RIDGE_CHANGE, self.ridge * _RIDGE_CHANGE)

@@ -1,9 +1,11 @@
 """How far a network's outputs are from their targets."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.heads import Head, RegressionHead, Warp
@@ -33,7 +35,7 @@ class Loss:
         kernels.row_errors(self.kind, constants, outputs, targets, errors, slopes, work)
         return errors[:, 0], slopes
 
-    @property
+    @cached_property
     def constants(self) -> Array:
         """What the kernels read: a column for each output, and one more."""
         return np.zeros((1, self.targets.shape[1] + 1))
@@ -57,32 +59,70 @@ class SquaredError(Loss):
     spread: Array
     warp: Warp
 
-    @property
+    @cached_property
     def constants(self) -> Array:
         return np.column_stack([[*self.warp, self.spread**-2], np.zeros(3)])
+
+    def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """`[row, residual]`, and the slopes `[row, residual, output]` of what they miss.
+
+        Half their squares have the slope and the curvature of the loss.
+        """
+        values, slopes = self.warp(outputs)
+        gains = (slopes * np.ones(outputs.shape))[:, :, None] * np.diag(1 / self.spread)
+        return (targets - values) / self.spread, gains
+
+    def drawn_slopes(self, outputs: Array, rng: np.random.Generator) -> Array:
+        """Slopes with the covariance of those for targets that are drawn from the model, which is
+        the curvature of the loss."""
+        return np.copysign(self.warp(outputs)[1] / self.spread, rng.random(outputs.shape) - 0.5)
 
 
 @dataclass(frozen=True)
 class CrossEntropy(Loss):
     """Of the softmax of `outputs @ gains + bias`."""
 
-    kind, numeric = kernels.CROSS_ENTROPY, False
+    kind = kernels.CROSS_ENTROPY
     gains: Array
     bias: Array
 
-    @property
+    @cached_property
     def constants(self) -> Array:
         return np.column_stack([self.gains.T, self.bias]).copy()
 
+    def residuals(self, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """As for `SquaredError`. They are against the last class, and have a variance of 1."""
+        chances = self._chances(outputs)
+        chances = (chances + 1e-6) / (1 + 1e-6 * chances.shape[1])
+        some = chances[:, :-1]
+        roots = np.linalg.cholesky(some[:, :, None] * (np.eye(some.shape[1]) - some[:, None]))
+        missed = np.linalg.solve(roots, (targets - chances)[:, :-1, None])[..., 0]
+        return missed, roots.mT @ (self.gains[:, :-1] - self.gains[:, -1:]).T
+
+    def drawn_slopes(self, outputs: Array, rng: np.random.Generator) -> Array:
+        """As for `SquaredError`. Unlike drawn labels, they show a rare class in every batch."""
+        chances = self._chances(outputs)
+        drawn = np.copysign(np.sqrt(chances), rng.random(chances.shape) - 0.5)
+        return (drawn - chances * drawn.sum(axis=1, keepdims=True)) @ self.gains.T
+
+    def _chances(self, outputs: Array) -> Array:
+        return softmax(outputs @ self.gains + self.bias, axis=-1)
+
+
+SmoothLoss = SquaredError | CrossEntropy
+
+
+def default_loss(head: Head, y: Array, weights: Array | None = None) -> SmoothLoss:
+    """The default preset's mean loss, for targets or labels `y` in the user's terms."""
+    weights = (np.ones(len(y)) if weights is None else weights / weights.mean()) / len(y)
+    if isinstance(head, RegressionHead):
+        return SquaredError(head.encode(y), weights, head.spread, head.warp)
+    return CrossEntropy(head.encode(y), weights, head.weights, head.bias)
+
 
 def loss_for(head: Head, y: Array, preset: str, weights: Array | None = None) -> Loss:
-    """The loss that `preset` trains on, for targets or labels `y` in the user's terms."""
-    targets = head.encode(y)
-    weights = np.ones(len(targets)) if weights is None else weights / weights.mean()
-    if isinstance(head, RegressionHead):
-        if preset == "paper":
-            return AbsoluteError.ranked(targets, weights)
-        return SquaredError(targets, weights / len(y), head.spread, head.warp)
-    if preset == "paper":
-        return AbsoluteError.ranked(2 * targets[:, 1:] - 1, weights)
-    return CrossEntropy(targets, weights / len(y), head.weights, head.bias)
+    """The loss that `preset` trains on."""
+    if preset != "paper":
+        return default_loss(head, y, weights)
+    targets = head.encode(y) if isinstance(head, RegressionHead) else 2 * head.encode(y)[:, 1:] - 1
+    return AbsoluteError.ranked(targets, 1.0 if weights is None else weights / weights.mean())

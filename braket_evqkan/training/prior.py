@@ -27,9 +27,11 @@ from braket_evqkan.network.observables import parity_string
 ADDITIVE, INTERACTING, PARTING = range(3)
 LINE, PARABOLA = 1, 2  # Their places among the waves.
 _KINDS = (1.0, 0.3, 0.01)
-# The variances of the line and the parabola. Those of the cosines fall as a power, between a random
-# walk's and a smooth curve's, to a floor from which the evidence can still find a fast wave.
-_FIRST_SIZES, _DECAY, _FLOOR = (1.0, 0.3), 2.75, 1e-4
+# The variances of the line and the parabola. Those of the cosines fall as a power, to a floor from
+# which the evidence can still find a fast wave.
+_FIRST_SIZES, _FLOOR = (1.0, 0.3), 1e-4
+# That power. A random walk's suits the steps and kinks of real tables, and a larger one suits laws.
+ROUGH, SMOOTH = 2.0, 2.75
 # The variance of an angle's constant, and that which a later layer adds to handing features on.
 _CONSTANT, _LATER = 0.25, 0.001
 # A size is a product of factors: one for all, and one for its column, its octave of waves, and that
@@ -63,7 +65,7 @@ class Prior:
     factors: tuple[Array, ...] = (np.zeros(1),) * len(_SPREADS)
 
     @classmethod
-    def of(cls, model: Model, x: Array, number: int | None = None) -> Self:
+    def of(cls, model: Model, x: Array, number: int | None = None, decay: float = SMOOTH) -> Self:
         """About the parameters of `model`, or of its network `number`, for the features `x`."""
         chosen = model.trained_networks[
             slice(None) if number is None else slice(number, number + 1)
@@ -74,7 +76,7 @@ class Prior:
         # Each has variance 1 on an even grid.
         curves = [180**0.5 * (grid - 0.5) ** 2, *(2**0.5 * np.cos(np.pi * np.outer(counts, grid)))]
         coefficients = splines.fitted_to(size, len(grid)) @ np.transpose(curves)
-        spectrum = np.r_[_FIRST_SIZES, (counts + 1.0) ** -_DECAY + _FLOOR]
+        spectrum = np.r_[_FIRST_SIZES, (counts + 1.0) ** -decay + _FLOOR]
         lines = [*model.input_maps.straight_lines(size), splines.straight_line(size)]
         shapes, sizes = [], []
         # An even grid, as the last source, stands for the later layers' features.
@@ -100,6 +102,11 @@ class Prior:
         """The groups that feed the same angles: a layer's, or with row or column wiring just
         one."""
         return _blocks(self.networks)
+
+    @cached_property
+    def sources(self) -> Array:
+        """The feature that each group reads, with -1 for those of later layers."""
+        return _sources(self.networks)
 
     @cached_property
     def directions(self) -> tuple[Array, Array]:
@@ -173,15 +180,6 @@ class Prior:
         variances = np.where(np.arange(len(_KINDS)) == PARTING, 0, self.kinds)
         return replace(self, mean=mean.ravel(), kinds=variances)
 
-    def smooth(self) -> Self:
-        """Without the cosines."""
-        return replace(self, sizes=self.sizes * (np.arange(self.sizes.shape[1]) <= PARABOLA))
-
-    def widened(self, factor: float) -> Self:
-        """With that many times the variance, but for parting, which would only cost acceptance."""
-        kinds = self.kinds * np.where(np.arange(len(_KINDS)) == PARTING, 1 / factor, 1)
-        return replace(self, sizes=factor * self.sizes, kinds=kinds)
-
     def smoothness(self, n_splines: int) -> Array:
         """As a `Penalty` on that grid has it: every angle gets the additive direction's share."""
         shapes = splines.regridding(self.shapes.shape[1], n_splines) @ self.shapes
@@ -200,7 +198,6 @@ def _output_variance(head: Head) -> float:
 
 
 def _sources(networks: Sequence[Network]) -> Array:
-    """The feature that each group reads, with -1 for those of later layers."""
     network = networks[0]
     later = np.full((network.n_layers - 1) * len(network.group_features(1)), -1)
     return np.tile(np.r_[network.group_features(0), later], len(networks))

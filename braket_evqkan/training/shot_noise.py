@@ -35,7 +35,8 @@ class ShotNoise:
         self.outputs, self._rest = np.split(self._pass.outputs, [n_outputs], axis=1)
         self._acceptance = self._pass.acceptance[:, None].clip(1e-9)
         reach = np.array([output.reach for output in network.outputs])
-        self._pooled = (reach**2 - self.outputs**2) / self._acceptance
+        self._centred = self.outputs - [output.offset for output in network.outputs]
+        self._pooled = (reach**2 - self._centred**2) / self._acceptance
         self._chip = _CHIP_NOISE * reach**2 / self._acceptance**2
         self.variances = self._pooled + self._chip
         if self._split:
@@ -53,7 +54,7 @@ class ShotNoise:
 
     def backward(self, d_outputs: Array, d_variances: Array) -> Array:
         """The gradient in the parameters."""
-        d_outputs = d_outputs - 2 * d_variances * self.outputs / self._acceptance
+        d_outputs = d_outputs - 2 * d_variances * self._centred / self._acceptance
         d_rest, k = np.zeros(self._rest.shape), self._rest.shape[1] // 2
         if self._split:
             d_means = -2 * d_variances[..., None] * self._means

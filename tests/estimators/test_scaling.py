@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 from braket_evqkan.model.extremes import core
 from braket_evqkan.model.input_maps import InputMaps
-from braket_evqkan.model.target_scale import fit_target_maps
+from braket_evqkan.model.presets import Hyperparameters, build_networks
+from braket_evqkan.model.target_scale import skew, target_head
 
 RANGE = np.array([[-1.0], [1.0]])
 columns = arrays(float, st.tuples(st.integers(2, 60), st.just(1)), elements=st.floats(-1e9, 1e9))
@@ -34,11 +35,21 @@ def test_even_values_are_scaled_linearly_and_skewed_ones_spread_out():
     assert 0.25 < np.median(mapped[:, 1]) < 0.5
 
 
-@given(columns | skewed)
-def test_every_target_is_within_the_outputs_reach(targets):
-    offset, scale, warp = fit_target_maps(targets, [1], RANGE)
-    low, high = offset + scale * warp(RANGE)[0]
+@given(columns | skewed, st.booleans())
+def test_every_target_is_within_the_outputs_reach(targets, by_skew):
+    networks = build_networks(Hyperparameters(), "regression", len(targets), 1, 1)
+    low, high = target_head(targets, networks, by_skew=by_skew).values(RANGE)[:, 0]
     assert low - 1e-6 <= targets.min() <= targets.max() <= high + 1e-6
+    assert not by_skew or high - low <= 1.15 * np.ptp(targets) + 1e-6
+
+
+@given(st.integers(0, 1000), st.sampled_from([-1, 1]))
+def test_a_skew_starts_at_the_end_without_a_tail(seed, sign):
+    rng = np.random.default_rng(seed)
+    bills = sign * rng.lognormal(0, 1.5, 500)
+    assert abs(skew(bills).pivot) <= np.median(abs(bills)) + 1e-9
+    assert skew(bills).width < bills.std()
+    assert skew(rng.random(500)).width > 0.2
 
 
 def test_the_core_keeps_a_tail_and_a_rare_indicator_but_not_a_stray_value():

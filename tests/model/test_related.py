@@ -109,6 +109,16 @@ def test_rows_that_share_a_place_but_differ_in_several_measurements_are_left_apa
     assert related_groups(x, rng.normal(size=200)).max() == 199
 
 
+def test_copies_are_grouped_but_not_the_rows_along_a_dense_curve_beside_them():
+    rng = np.random.default_rng(8)
+    origins = np.repeat(np.arange(150), 3)
+    copies = rng.normal(rng.random((150, 4))[origins], 0.005)
+    rows = np.vstack([copies, np.linspace([0.3] * 4, [0.5] * 4, 100)])
+    groups = related_groups(rows[:, :3], rows[:, 3])
+    assert_found(groups[:450], origins)
+    assert len(set(groups[450:])) == 100
+
+
 def test_tight_classes_are_not_taken_for_copies():
     x, y = make_blobs(400, 4, centers=40, cluster_std=0.1, random_state=0)
     assert related_groups(x, y).max() == 399

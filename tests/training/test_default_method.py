@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import RidgeCV
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, load
 
@@ -28,6 +29,35 @@ def test_repeating_rows_costs_little(jitter):
     copies = [rng.normal(np.repeat(each, 3, axis=0), jitter) for each in (X, y)]
     once = EVQKANRegressor().fit(X, y).score(*fresh)
     assert EVQKANRegressor().fit(*copies).score(*fresh) > once - 0.05 > 0.4
+
+
+@pytest.mark.parametrize("kind", ["bills", "losses", "visits", "wages"])
+def test_a_skewed_noisy_target_is_fitted_by_its_mean(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(21_000, 6))
+    mean = np.exp(0.5 * X[:, 0] + 0.4 * (X[:, 1] > 0))
+    bills = (rng.random(len(X)) < 0.7) / 0.7 * rng.lognormal(-1, 2**0.5, len(X))
+    y, mean = {
+        "bills": (mean * bills, mean),
+        "losses": (-mean * bills, -mean),
+        "visits": (rng.poisson(mean * rng.gamma(0.3, 1 / 0.3, len(X))) * 1.0, mean),
+        "wages": (mean * rng.lognormal(-0.32, 0.8, len(X)), mean),
+    }[kind]
+    model = EVQKANRegressor().fit(X[:1000], y[:1000])
+    predicted, (lower, upper) = model.predict(X[1000:]), model.predict_interval(X[1000:]).T
+    assert model.score(X[1000:], y[1000:]) > 0.02
+    assert predicted.mean() == pytest.approx(mean.mean(), rel=0.2)
+    assert abs(predicted).max() < abs(y[:1000]).max()
+    assert 0.93 < np.mean(((lower <= y[1000:]) & (y[1000:] <= upper))[np.isfinite(lower)]) < 0.98
+
+
+def test_columns_that_repeat_each_other_are_fitted_as_well_as_by_ridge_regression():
+    rng = np.random.default_rng(0)
+    sources = rng.normal(size=(700, 5)) * [1, 0.3, 0.1, 0.03, 0.01]
+    X = sources @ np.cos(np.outer(range(5), np.linspace(0, 3, 60)))
+    y = sources[:, 2] / 0.1 + rng.normal(0, 0.4, 700)
+    ridge = RidgeCV(np.logspace(-6, 2, 9)).fit(X[:200], y[:200]).score(X[200:], y[200:])
+    assert EVQKANRegressor().fit(X[:200], y[:200]).score(X[200:], y[200:]) > ridge - 0.05
 
 
 def test_weights_decide_between_rows_that_disagree():

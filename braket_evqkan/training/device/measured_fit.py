@@ -5,25 +5,32 @@ all the remembered rows, and trusts one less the further the angles have turned 
 """
 
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from pydantic import model_validator
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.documents import Matrices, Matrix, Stored, Vector
-from braket_evqkan.model.heads import Head, RegressionHead
+from braket_evqkan.model.related import correlation, discounted
 from braket_evqkan.training.device.objective import MeasuredBatch
 from braket_evqkan.training.device.plan import TrainingPlan
-from braket_evqkan.training.evidence import EXACT, LARGEST_TURN, correlation, discounted
-from braket_evqkan.training.gauss_newton import Jacobian, LayerSlopes, Posterior
+from braket_evqkan.training.gauss_newton import (
+    EXACT,
+    LARGEST_TURN,
+    Jacobian,
+    LayerSlopes,
+    Point,
+    Posterior,
+    learned_noise,
+)
 from braket_evqkan.training.lbfgs import thread_pools
-from braket_evqkan.training.likelihood import Classes
+from braket_evqkan.training.losses import SmoothLoss, SquaredError
 from braket_evqkan.training.prior import Prior
 
 # Of the prior and the noise, on each measured batch. They cost no shots.
 UPDATES = 3
-# The noise falls no faster than to this share an update, so that smooth fits are met first.
+# The noise falls no faster than to this share an update.
 FALL = 0.6
 # The last steps shrink towards nothing, which averages the noise of their slopes.
 SHRINKING_STEPS = 4
@@ -97,8 +104,8 @@ class MeasuredFit:
     """Steps about the starting model of `plan`, whose head stays as it is."""
 
     def __init__(self, plan: TrainingPlan) -> None:
-        self._head, self._training = plan.start.head, plan.training
-        self._prior, loss = Prior.of(plan.start, plan.objective.x), plan.objective.loss
+        self._prior, self._training = Prior.of(plan.start, plan.objective.x), plan.training
+        self._loss = loss = cast(SmoothLoss, plan.objective.loss)
         self._targets, self._weights = loss.targets, loss.weights / loss.weights.mean()
 
     def stepped(
@@ -149,8 +156,8 @@ class MeasuredFit:
 
     def _first_noise(self, rows: Remembered) -> Array:
         """All that the start misses counts as noise, until the evidence shows otherwise."""
-        missed = _residuals(self._head, self._targets[rows.rows.astype(int)], rows.outputs)[0]
-        if isinstance(self._head, RegressionHead):
+        missed = self._loss.residuals(rows.outputs, self._targets[rows.rows.astype(int)])[0]
+        if isinstance(self._loss, SquaredError):
             return np.mean(missed**2, axis=0) + EXACT
         return np.ones(missed.shape[1])
 
@@ -160,7 +167,7 @@ class MeasuredFit:
         """The likeliest amplitudes near these, after the prior and the noise that they show."""
         numbers = rows.rows.astype(int)
         outputs = rows.outputs + plain.push(amplitudes).reshape(rows.outputs.shape)
-        missed, gains = _residuals(self._head, self._targets[numbers], outputs)
+        missed, gains = self._loss.residuals(outputs, self._targets[numbers])
         # A tangent errs by the shot noise of its slopes, and by the curve that it ignores.
         turns = rows.turns[:, None] ** 2
         stale = turns * self._training.slope_variance + (CURVATURE * turns) ** 2
@@ -171,22 +178,11 @@ class MeasuredFit:
         scales *= np.sqrt(weights)[:, None]
         jacobian = rows.jacobian(prior, gains * scales[..., None])
         posterior = Posterior(prior, jacobian, np.zeros((missed.size, 0)))
-        wanted = (missed * scales).ravel() + jacobian.push(amplitudes)
-        best = posterior.solver(0)(wanted).amplitudes
+        scaled = (missed * scales).ravel()
+        best = posterior.step(Point(amplitudes, np.zeros(0)), scaled).amplitudes
         by_wave, by_kind = posterior.determined
-        if isinstance(self._head, RegressionHead):
-            squares = np.sum((wanted - jacobian.push(best)).reshape(missed.shape) ** 2, axis=0)
-            left = max(weights.sum() - by_kind.sum() / len(noise), 1)
-            noise = np.maximum(noise * np.maximum(squares / left, FALL), EXACT)
+        if isinstance(self._loss, SquaredError):
+            left = scaled + jacobian.push(amplitudes) - jacobian.push(best)
+            squares = np.sum(left.reshape(missed.shape) ** 2, axis=0)
+            noise = learned_noise(noise, squares, weights.sum(), by_kind.sum(), FALL)
         return prior.updated(best, by_wave, by_kind), noise, best
-
-
-def _residuals(head: Head, targets: Array, outputs: Array) -> tuple[Array, Array]:
-    """As `Likelihood.residuals`, for a head that stays fixed and a noise of 1."""
-    if isinstance(head, RegressionHead):
-        values, slopes = head.warp(outputs)[:2]
-        gains = (slopes * np.ones(outputs.shape))[:, :, None] * np.diag(1 / head.spread)
-        return (targets - values) / head.spread, gains
-    return Classes(targets, np.zeros((0, 1)), np.ones(len(head.classes) - 1), head).residuals(
-        outputs
-    )
