@@ -102,9 +102,8 @@ class _Regression:
             return True
         ranks = rankdata(missed, axis=0)
         ranks -= ranks.mean(axis=0)
-        agreement = np.sum(ranks * ranks[distances.argmin(axis=1)], axis=0) / np.sum(
-            ranks**2, axis=0
-        )
+        nearest = ranks[distances.argmin(axis=1)]
+        agreement = np.sum(ranks * nearest, axis=0) / np.sum(ranks**2, axis=0)
         return bool((agreement > max(_AGREEMENT, 2 / np.sqrt(len(ranks)))).any())
 
     def sharpened(self, prior: Prior, shots: int | None, max_iter: int | None) -> Self:
@@ -116,15 +115,8 @@ class _Regression:
         smooth = self.amplitudes * (np.arange(self.amplitudes.shape[1]) <= PARABOLA)[:, None]
         head = FreeHead.near(self.head, self.rows.y, output_ranges(self.prior.networks))
         point, some = Point(smooth, np.zeros(head.free.size)), self.rows.take(self.held)
-        fit = Fit(
-            prior,
-            point,
-            head,
-            some,
-            np.full(head.ends.shape[1], _FIRST_NOISE),
-            self.sharing,
-            bool(shots),
-        )
+        noise = np.full(self.head.n_outputs, _FIRST_NOISE)
+        fit = Fit(prior, point, head, some, noise, self.sharing, bool(shots))
         left = max_iter - len(self.losses) if max_iter else _MOST_STEPS + _FINAL_STEPS
         most, losses = min(_MOST_STEPS, left // 2), list[float]()
         floor = _NEGLIGIBLE / shots if shots else EXACT

@@ -121,7 +121,7 @@ def test_a_step_is_sharp():
     rng = np.random.default_rng(0)
     X = rng.random((600, 3))
     model = EVQKANRegressor().fit(X, (X[:, 0] > 0.37) + X[:, 1] + rng.normal(0, 0.15, 600))
-    assert_allclose(model.predict([[0.34, 0.5, 0.5], [0.4, 0.5, 0.5]]), [0.5, 1.5], atol=0.15)
+    assert_allclose(model.predict([[0.36, 0.5, 0.5], [0.38, 0.5, 0.5]]), [0.5, 1.5], atol=0.15)
 
 
 def test_interactions_with_no_additive_part_are_found():
