@@ -15,6 +15,8 @@ from braket_evqkan.network.architecture import MAX_QUBITS
 
 # Outputs saturate, so the ends of a target's range go a little inside theirs.
 _REACH = 0.96
+# A model that needs no shots keeps its targets within this share of that.
+_EXACT_REACH = 0.75
 # Shot noise up to this share of a target's variance is accepted for the sake of a straighter map.
 _ACCEPTED_NOISE = 0.009
 # The same, for the sake of serving several targets with one set of shots.
@@ -70,15 +72,16 @@ def skew(y: Array, least_knee: float = 0) -> Skew:
 
 
 def target_head(
-    y: Array, networks: Sequence[Network], reach: float = 1.0, *, by_skew: bool = False
+    y: Array, networks: Sequence[Network], for_shots: bool = True, *, by_skew: bool = False
 ) -> RegressionHead:
-    """The map under which `y` fills that share of the range of the networks' outputs.
+    """The map under which `y` fills the range of the networks' outputs.
 
     It is the one with little shot noise at the targets themselves. But a model of a noisy target
     predicts values near its mean, and there one that bends `by_skew` fits better and costs less.
     """
     columns, sharing = y.reshape(len(y), -1), [len(network.outputs) for network in networks]
     ranges, maps = output_ranges(networks), map(_by_skew if by_skew else _quietest, columns.T)
+    reach = 1.0 if for_shots else _EXACT_REACH
     ranges = ranges.mean(axis=0) + reach * (ranges - ranges.mean(axis=0))
     offset, scale, bend, pivot, outputs, _ = map(np.array, zip(*maps, strict=True))
     groups = np.split(outputs, np.cumsum(sharing)[:-1])

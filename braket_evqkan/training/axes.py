@@ -11,6 +11,9 @@ from braket_evqkan.training.prior import PARABOLA, Prior
 _SAMPLE_ROWS = 1000
 # Turning this many waves together costs about as much as a batch of rows does.
 _JOINT_WAVES = 128
+# A direction that has no slope now gains one as soon as the angles move. So its steps are as short
+# as if it had this share of the mean steepness too.
+LATENT = 0.3
 
 
 class Moments(NamedTuple):
@@ -50,7 +53,7 @@ class Axes:
     def __init__(self, prior: Prior, moments: Moments) -> None:
         roots, spreads = np.sqrt(prior.sizes), np.sqrt(prior.direction_variances)
         self._mean, self._shape = prior.mean, (*roots.shape, len(spreads))
-        self._basis = prior.shapes * roots[:, None]
+        self._basis, self._variances = prior.shapes * roots[:, None], prior.direction_variances
         self._slots = spreads[:, None] * prior.directions[0].T
         self._spreads = np.outer(roots, spreads)
         powers, self._turns = (prior.sizes * moments.squares).ravel(), []
@@ -59,8 +62,13 @@ class Axes:
             powers[waves], turn = np.linalg.eigh(products * np.outer(own, own))
             self._turns.append((waves, turn))
         self.powers = powers.clip(0)
-        self.block_sizes = np.array([len(block) for block in prior.blocks]) * roots.shape[1]
-        self.block_starts = np.cumsum(self.block_sizes) - self.block_sizes
+        self._block_sizes = np.array([len(block) for block in prior.blocks]) * roots.shape[1]
+        self.block_starts = np.cumsum(self._block_sizes) - self._block_sizes
+
+    def curvature(self, steepness: Array, latent: float = 0) -> Array:
+        """`[axis, direction]`, where `steepness[block, direction]` is that at a power of 1."""
+        steepness = (steepness + latent * steepness.mean(axis=1, keepdims=True)) * self._variances
+        return self.powers[:, None] * steepness.repeat(self._block_sizes, axis=0)
 
     def params(self, point: Array) -> Array:
         turned = self._to_waves(point @ self._slots).reshape(self._shape)

@@ -1,9 +1,9 @@
 """The default preset's training: `variational.py` on all rows. Where little noise is left,
 `evidence.py` goes on with a sample, and `descent.py` ends on all rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from braket_evqkan.model.heads import ClassificationHead, RegressionHead
 from braket_evqkan.model.model import HistoryEntry, Model, Penalty, evaluate
 from braket_evqkan.model.presets import output_ranges
 from braket_evqkan.model.related import TrainingRows, discounted
+from braket_evqkan.model.target_scale import target_head
 from braket_evqkan.network import splines
 from braket_evqkan.progress import progress
 from braket_evqkan.training.descent import RunError
@@ -33,12 +34,12 @@ _LITTLE_NOISE = 0.05
 # Misses that agree this well between neighbouring rows are no noise. Most real tables stay
 # under this rank correlation.
 _AGREEMENT = 0.2
-# Gauss–Newton begins with this much noise, so that it meets smooth fits first.
-_FIRST_NOISE = 0.1
+# Where they were a law, Gauss–Newton leaves well under this share of the misses.
+_FAR_BETTER = 0.4
 _MOST_STEPS, _FINAL_STEPS = 80, 200
-# Gauss–Newton ends, after at least the first number of steps, once the last three together have
-# changed the loss by less than the share that follows.
-_LEAST_STEPS, _SETTLED = 6, 0.1
+# Gauss–Newton takes the noise to be little for this many steps, or a fast wave would pass for it.
+# Then it ends once three steps have changed the loss by less than the share that follows.
+_QUIET_STEPS, _SETTLED = 12, 0.1
 # A share of a run's squared error that is worth neither more steps nor more splines.
 _NEGLIGIBLE = 0.01
 _GRIDS = (6, 8, 12, 16, 24, 32, 48, 64, 96)
@@ -73,67 +74,89 @@ class _Regression:
         params, loss = prior.params(self.amplitudes), default_loss(self.head, some.y)
         missed, gains = loss.residuals(evaluate(prior.networks, params, some.x)[0], loss.targets)
         # Each of these rows stands for several, and has only its share of their pull.
-        share, weights = (
-            len(some.x) / len(self.rows.x),
-            discounted(some.weights, some.groups, self.sharing),
-        )
+        share = len(some.x) / len(self.rows.x)
+        weights = discounted(some.weights, some.groups, self.sharing)
         scales = np.sqrt(weights[:, None] / (self.noise * share))
         layers = exact_slopes(prior.networks, params, some.x)
-        posterior = Posterior(
-            prior, Jacobian(prior, layers, gains * scales[..., None]), np.zeros((missed.size, 0))
-        )
-        left = posterior.left_out(
-            (missed * scales).ravel(), some.groups.repeat(missed.shape[1]), share
-        )
-        return left.reshape(missed.shape) / scales * self.head.spread * self.head.scale
+        posterior = Posterior(prior, Jacobian(prior, layers, gains * scales[..., None]))
+        left = posterior.left_out(missed * scales, some.groups, share)
+        return left / scales * self.head.spread * self.head.scale
 
     def may_be_signal(self) -> bool:
-        """Whether a lone row has a third of the squared error, as a peak would, or unrelated rows
-        that are alike in the features that matter are missed alike."""
-        some, first = self.rows.take(self.held), self.prior.sources >= 0
-        effects = np.bincount(
-            self.prior.sources[first], self.prior.sizes[first, 1:].sum(axis=1), some.x.shape[1]
+        """Whether a lone row has much of the error, or neighbouring rows are missed alike."""
+        ranks = rankdata(self._own_misses, axis=0)
+        ranks -= ranks.mean(axis=0)
+        agreement = np.sum(ranks * ranks[self._neighbours[:, 0]], axis=0) / np.sum(ranks**2, axis=0)
+        return self._lone.any() or (agreement > max(_AGREEMENT, 2 / np.sqrt(len(ranks)))).any()
+
+    def has_peak(self) -> bool:
+        """Whether a lone row's target is the most extreme, and its two neighbours' come next."""
+        for row, target in np.argwhere(self._lone):
+            top = np.argsort(-self._own_misses[row, target] * self.rows.y[self.held, target])[:3]
+            if {*top} == {row, *self._neighbours[row]}:
+                return True
+        return False
+
+    def is_far_better(self, other: Self) -> bool:
+        """On the rows left out, in the median and in the mean. A fit to the noise of a long tail
+        can gain in either."""
+        units = self.rows.y.std(axis=0) + 1e-300
+        own, others = abs(self.misses) / units, _FAR_BETTER * abs(other.misses) / units
+        return bool(np.median(own) < np.median(others) and own.mean() < others.mean())
+
+    @property
+    def _lone(self) -> Array:
+        return self._own_misses**2 > np.sum(self._own_misses**2, axis=0) / 3
+
+    @cached_property
+    def _own_misses(self) -> Array:
+        prior, some = self.prior, self.rows.take(self.held)
+        return some.y - self.head.values(
+            evaluate(prior.networks, prior.params(self.amplitudes), some.x)[0]
         )
+
+    @cached_property
+    def _neighbours(self) -> Array:
+        """For each held row, the two nearest unrelated ones, in the features that matter."""
+        some, first = self.rows.take(self.held), self.prior.sources >= 0
+        sizes = self.prior.sizes[first, 1:].sum(axis=1)
+        effects = np.bincount(self.prior.sources[first], sizes, some.x.shape[1])
         distances = squareform(pdist(some.x * effects**0.25, "sqeuclidean"))
         distances[some.groups[:, None] == some.groups] = np.inf
-        outputs = evaluate(self.prior.networks, self.prior.params(self.amplitudes), some.x)[0]
-        missed = some.y - self.head.values(outputs)
-        if (np.max(missed**2, axis=0) > np.sum(missed**2, axis=0) / 3).any():
-            return True
-        ranks = rankdata(missed, axis=0)
-        ranks -= ranks.mean(axis=0)
-        nearest = ranks[distances.argmin(axis=1)]
-        agreement = np.sum(ranks * nearest, axis=0) / np.sum(ranks**2, axis=0)
-        return bool((agreement > max(_AGREEMENT, 2 / np.sqrt(len(ranks)))).any())
+        return distances.argpartition([0, 1], axis=1)[:, :2]
 
-    def sharpened(self, prior: Prior, shots: int | None, max_iter: int | None) -> Self:
-        """After Gauss–Newton steps until the loss stops falling, and the last step.
+    def sharpened(self, start: Model, prior: Prior, max_iter: int | None) -> Self:
+        """After Gauss–Newton steps from the model's `start`, and the last step.
 
         They begin with this fit's lines and parabolas under a new `prior`, since its own has shrunk
         whatever it missed.
         """
+        rows, shots = self.rows, start.hyperparameters.planned_shots
+        # Precise outputs reach the targets, so their shot noise decides a new model's head.
+        first = self.head if start.history else target_head(rows.y, prior.networks, bool(shots))
+        head = FreeHead.near(first, rows.y, output_ranges(prior.networks))
         smooth = self.amplitudes * (np.arange(self.amplitudes.shape[1]) <= PARABOLA)[:, None]
-        head = FreeHead.near(self.head, self.rows.y, output_ranges(self.prior.networks))
-        point, some = Point(smooth, np.zeros(head.free.size)), self.rows.take(self.held)
-        noise = np.full(self.head.n_outputs, _FIRST_NOISE)
-        fit = Fit(prior, point, head, some, noise, self.sharing, bool(shots))
+        point, noise = Point(smooth, np.zeros(head.free.size)), np.ones(first.n_outputs)
+        fit = Fit(prior, point, head, rows.take(self.held), noise, self.sharing, bool(shots))
         left = max_iter - len(self.losses) if max_iter else _MOST_STEPS + _FINAL_STEPS
         most, losses = min(_MOST_STEPS, left // 2), list[float]()
-        floor = _NEGLIGIBLE / shots if shots else EXACT
         with progress("Sharpening", most + 1) as advance:
-            while len(losses) < most:
+            while len(losses) < most and not self._has_settled(losses, shots):
+                if len(losses) < _QUIET_STEPS:
+                    fit = replace(fit, noise=np.minimum(fit.noise, _LITTLE_NOISE))
                 fit = fit.stepped()
                 losses.append(fit.loss)
                 advance(1)
-                if len(losses) >= _LEAST_STEPS and (
-                    losses[-1] < floor or abs(losses[-1] - losses[-4]) < _SETTLED * losses[-4]
-                ):
-                    break
-            fit, more = RunError(fit, self.rows, shots).minimized(
-                min(_FINAL_STEPS, left - len(losses))
-            )
+            fit, more = RunError(fit, rows, shots).minimized(min(_FINAL_STEPS, left - len(losses)))
         ended = fit.prior, fit.point.amplitudes, fit.head.fixed(), fit.noise[None], fit.sharing
-        return type(self)(*ended, self.losses + losses + more, self.rows, self.held)
+        return type(self)(*ended, self.losses + losses + more, rows, self.held)
+
+    def _has_settled(self, losses: Sequence[float], shots: int | None) -> bool:
+        if len(losses) < _QUIET_STEPS:
+            return False
+        stalled = abs(losses[-1] - losses[-4]) < _SETTLED * losses[-4]
+        negligible = losses[-1] < (_NEGLIGIBLE / shots if shots else EXACT)
+        return negligible or (stalled and losses[-1] < self.losses[-1])
 
 
 def train(
@@ -148,12 +171,22 @@ def train(
 
     If `tied`, the angles within each row of a grid are made equal and stay so.
     """
-    head, shots = model.head, model.hyperparameters.planned_shots
-    held = rows.sample(max(MOST_RESIDUALS // len(model.networks[0].outputs), 2))
+    head, held = model.head, rows.sample(max(MOST_RESIDUALS // len(model.networks[0].outputs), 2))
 
     def prior_of(number: int | None, decay: float) -> Prior:
         prior = Prior.of(model, rows.x, number, decay)
         return prior.tied() if tied else prior
+
+    def regression(number: int, head: RegressionHead, rows: TrainingRows) -> _Regression:
+        fit = VariationalFit(prior_of(number, ROUGH), default_loss(head, rows.y), rows, held, rng)
+        fit.run(max_iter and -(-max_iter // 2))
+        ended = fit.prior, fit.amplitudes, head, fit.sample_noise, fit.sharing, fit.losses
+        found = _Regression(*ended, rows, held)
+        precise = 2 * fit.losses[-1] < _LITTLE_NOISE * head.n_outputs or found.has_peak()
+        if not (precise or found.may_be_signal()):
+            return found
+        sharp = found.sharpened(model, prior_of(number, SMOOTH), max_iter)
+        return sharp if precise or sharp.is_far_better(found) else found
 
     # More BLAS threads slow these small products, and make the result depend on the cores. A trial
     # step may overflow, and is then refused.
@@ -165,36 +198,11 @@ def train(
             return Trained(trained, held, np.zeros((len(held), 0)))
         y, parts = rows.y.reshape(len(rows.y), -1), list[_Regression]()
         ends = np.cumsum([0, *(len(network.outputs) for network in model.networks)])
-        for number in range(len(model.networks)):
-            own = slice(*ends[number : number + 2])
-            task = partial(prior_of, number), head.select(own), rows._replace(y=y[:, own])
-            parts.append(_regression(*task, held, rng, shots, max_iter))
-        model = replace(model, head=RegressionHead.join([part.head for part in parts], head.flat))
-        trained = _assembled(model, parts, [part.noise.mean() for part in parts], rows, held)
+        for number, own in enumerate(map(slice, ends, ends[1:])):
+            parts.append(regression(number, head.select(own), rows._replace(y=y[:, own])))
+        joined = replace(model, head=RegressionHead.join([part.head for part in parts], head.flat))
+        trained = _assembled(joined, parts, [part.noise.mean() for part in parts], rows, held)
         return Trained(trained, held, y[held] - np.hstack([part.misses for part in parts]))
-
-
-def _regression(
-    prior_of: Callable[[float], Prior],
-    head: RegressionHead,
-    rows: TrainingRows,
-    held: Array,
-    rng: np.random.Generator,
-    shots: int | None,
-    max_iter: int | None,
-) -> _Regression:
-    fit = VariationalFit(prior_of(ROUGH), default_loss(head, rows.y), rows, held, rng)
-    fit.run(max_iter and -(-max_iter // 2))
-    found = _Regression(
-        fit.prior, fit.amplitudes, head, fit.sample_noise, fit.sharing, fit.losses, rows, held
-    )
-    if 2 * fit.losses[-1] < _LITTLE_NOISE * head.n_outputs:
-        return found.sharpened(prior_of(SMOOTH), shots, max_iter)
-    if not found.may_be_signal():
-        return found
-    # If it is noise after all, Gauss–Newton overfits, and the rows that it left out show that.
-    units, sharp = rows.y.std(axis=0) + 1e-300, found.sharpened(prior_of(SMOOTH), shots, max_iter)
-    return min(found, sharp, key=lambda each: np.median(abs(each.misses) / units))
 
 
 def _assembled(

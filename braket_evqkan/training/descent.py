@@ -12,9 +12,10 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.related import TrainingRows, discounted
 from braket_evqkan.network.chunks import map_chunks
+from braket_evqkan.training.axes import LATENT, Axes, Moments
 from braket_evqkan.training.evidence import OCCAM, Fit
 from braket_evqkan.training.free_head import FreeHead
-from braket_evqkan.training.gauss_newton import Jacobian, Point
+from braket_evqkan.training.gauss_newton import Point
 from braket_evqkan.training.lbfgs import minimize
 from braket_evqkan.training.shot_noise import ShotNoise
 
@@ -30,44 +31,38 @@ _Term = tuple[float, Array, Array]  # A value, and its slopes in the parameters 
 class RunError:
     """The objective on `rows`, for one network, from where `fit` ended.
 
-    It is per row and in units of the noise, and a point is in coordinates that make it bend about
-    equally: each group's waves are turned to their principal axes on the rows.
+    It is per row and in units of the noise, and a point is on `Axes`, scaled so that it bends
+    about equally along each.
     """
 
     def __init__(self, fit: Fit, rows: TrainingRows, shots: int | None) -> None:
         self._fit, self._x, self._shots, prior = fit, rows.x, shots, fit.prior
         [self._network], self._start = prior.networks, fit.head_at(fit.point)
-        weights, self._targets = (
-            discounted(rows.weights, rows.groups, fit.sharing),
-            fit.head.standardised(rows.y),
-        )
+        weights = discounted(rows.weights, rows.groups, fit.sharing)
+        self._targets = fit.head.standardised(rows.y)
         self._weights, self._prior_weight = weights / weights.sum(), 1 / weights.sum()
         self._noise, self._first_steepness = fit.noise, self._start.steepness()[0]
         if shots:
             added = 2 * self._shot_term(self._start, fit.params)[0] / len(fit.noise)
             self._noise = fit.noise * (1 + _SHOTS_AS_NOISE * added)
-        self._axes, bends = self._curvature(
-            replace(fit, noise=self._noise * fit.weights.mean()).jacobian()
-        )
-        self._scales = (bends + self._prior_weight) ** -0.5
+        parts = replace(fit, noise=self._noise * fit.weights.mean()).linearised().jacobian.parts
+        steepness = np.array([np.mean(slopes**2, axis=0) for _, _, slopes in parts])
+        self._axes = Axes(prior, Moments.of(prior, rows.x))
+        self._scales = (self._axes.curvature(steepness, LATENT) + self._prior_weight) ** -0.5
         self._free_scale = float(np.sqrt(self._noise.mean()))
-        self._basis = (prior.shapes * np.sqrt(prior.sizes)[:, None]) @ self._axes
-        self._turn = np.sqrt(prior.direction_variances)[:, None] * prior.directions[0].T
 
     def minimized(self, steps: int) -> tuple[Fit, list[float]]:
         """The fit where it ends, and the objective after each step."""
-        fit, prior = self._fit, self._fit.prior
-        start = self._axes.mT @ prior.whitened(fit.point.amplitudes) / self._scales
+        fit, start = self._fit, self._axes.point(self._fit.point.amplitudes) / self._scales
         point, values = minimize(self, np.r_[start.ravel(), 0 * fit.point.figures], steps)
         whitened, change = self._unpack(point)
-        ended = Point(np.sqrt(prior.variances) * (self._axes @ whitened), 0 * fit.point.figures)
+        ended = Point(self._axes.amplitudes(whitened), 0 * fit.point.figures)
         losses = [value * self._noise.mean() for value in values]
         return replace(fit, point=ended, head=self._start.moved(change), noise=self._noise), losses
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         whitened, change = self._unpack(point)
-        params = self._fit.prior.mean + (self._basis @ whitened @ self._turn).ravel()
-        head = self._start.moved(change)
+        params, head = self._axes.params(whitened), self._start.moved(change)
 
         def of_rows(rows: slice) -> _Term:
             there = self._network.forward(params, self._x[rows])
@@ -83,8 +78,7 @@ class RunError:
         occam, (steep, d_steep) = OCCAM * self._fit.determined, head.steepness()
         size = np.vdot(whitened, whitened) + change @ change / _FREE_SPREAD**2
         value += self._prior_weight * (size / 2 + occam * (steep - self._first_steepness))
-        d_whitened = self._basis.mT @ d_params.reshape(*self._basis.shape[:2], -1) @ self._turn.T
-        d_whitened += self._prior_weight * whitened
+        d_whitened = self._axes.pull(d_params) + self._prior_weight * whitened
         d_free = d_free.ravel() + self._prior_weight * (
             change / _FREE_SPREAD**2 + occam * d_steep.ravel()
         )
@@ -98,38 +92,10 @@ class RunError:
         x = self._fit.rows.x[:: -(-len(self._fit.rows.x) // _SHOT_ROWS)]
         if self._network.n_layers > 1:  # Each repeat gets other nudges of its features.
             x = x.repeat(2 * _SHOT_ROWS // len(x), axis=0)
-        noise, share = (
-            ShotNoise(self._network, params, x),
-            1 / (len(x) * (self._shots or 1) * self._noise),
-        )
-        mapped = head(noise.outputs)
-        d_outputs, d_free = head.pull(
-            noise.outputs, mapped, 0 * mapped.slopes, share * noise.variances * mapped.slopes
-        )
+        noise = ShotNoise(self._network, params, x)
+        mapped, share = head(noise.outputs), 1 / (len(x) * (self._shots or 1) * self._noise)
+        d_slopes = share * noise.variances * mapped.slopes
+        d_outputs, d_free = head.pull(noise.outputs, mapped, 0 * d_slopes, d_slopes)
         d_variances = share * mapped.slopes**2 / 2
-        return (
-            float(np.vdot(d_variances, noise.variances)),
-            noise.backward(d_outputs, d_variances),
-            d_free,
-        )
-
-    def _curvature(self, jacobian: Jacobian) -> tuple[Array, Array]:
-        """Each group's axes [group, wave, axis], and the bend [group, axis, direction] along
-        them."""
-        prior = self._fit.prior
-        grams = np.zeros((*prior.sizes.shape, prior.sizes.shape[1]))
-        steepness = np.zeros((len(grams), 1, len(prior.direction_variances)))
-        for (groups, waves), design, slopes in jacobian.parts:
-            by_row, by_direction = np.mean(slopes**2, axis=1), np.mean(slopes**2, axis=0)
-            design = design * np.sqrt(
-                prior.sizes[groups, waves] * by_row[:, None] / (by_row.mean() or 1)
-            )
-            for group in np.unique(groups):
-                own = groups == group
-                grams[group][np.ix_(waves[own], waves[own])] = design[:, own].T @ design[:, own]
-            # A direction that has no slope now gains one as soon as the angles move.
-            steepness[groups] = (
-                by_direction + 0.3 * by_direction.mean()
-            ) * prior.direction_variances
-        powers, axes = np.linalg.eigh(grams / len(self._fit.rows.x))
-        return axes, powers.clip(0)[..., None] * steepness
+        value = float(np.vdot(d_variances, noise.variances))
+        return value, noise.backward(d_outputs, d_variances), d_free

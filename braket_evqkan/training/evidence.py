@@ -66,9 +66,7 @@ class Fit:
 
     def at(self, point: Point) -> tuple[Array, Array]:
         """The residuals `[row, target]` there, with a variance of 1, and the acceptance."""
-        outputs, acceptance = evaluate(
-            self.prior.networks, self.prior.params(point.amplitudes), self.rows.x
-        )
+        outputs, acceptance = self._evaluate(point)
         missed = self.head.standardised(self.rows.y) - self.head_at(point)(outputs).values
         return missed * self._scales, acceptance
 
@@ -77,22 +75,17 @@ class Fit:
         """Half the mean squared error over the variance."""
         return float(np.sum(self.at(self.point)[0] ** 2 * self.noise) / self.weights.sum() / 2)
 
-    def jacobian(self) -> Jacobian:
-        slopes = self.head_at(self.point)(self._outputs()).slopes
-        layers = exact_slopes(self.prior.networks, self.params, self.rows.x)
-        return Jacobian(
-            self.prior, layers, (slopes * self._scales)[..., None] * np.eye(len(self.noise))
-        )
-
     def linearised(self) -> Posterior:
-        slopes = self.head_at(self.point).free_slopes(self._outputs()) * self._scales
-        extra = np.einsum("fro,op->rofp", slopes, np.eye(len(self.noise))).reshape(
-            slopes[0].size, -1
-        )
-        return Posterior(self.prior, self.jacobian(), extra * self._spreads)
+        head, outputs = self.head_at(self.point), self._evaluate(self.point)[0]
+        layers = exact_slopes(self.prior.networks, self.params, self.rows.x)
+        own = np.eye(len(self.noise))
+        gains = (head(outputs).slopes * self._scales)[..., None] * own
+        extra = np.einsum("fro,op->rofp", head.free_slopes(outputs) * self._scales, own)
+        extra = extra.reshape(outputs.size, -1) * self._spreads
+        return Posterior(self.prior, Jacobian(self.prior, layers, gains), extra)
 
-    def _outputs(self) -> Array:
-        return evaluate(self.prior.networks, self.params, self.rows.x)[0]
+    def _evaluate(self, point: Point) -> tuple[Array, Array]:
+        return evaluate(self.prior.networks, self.prior.params(point.amplitudes), self.rows.x)
 
     def stepped(self) -> Self:
         """One damped step, bent along the valley (Transtrum and Sethna, arXiv:1201.5885), and then
@@ -120,15 +113,10 @@ class Fit:
         ]
         reached, change = min([(start, _FAILURE), *trials], key=lambda each: cost(each[0]))
         by_wave, by_kind = posterior.determined
-        return replace(
-            self,
-            prior=self.prior.updated(reached.amplitudes, by_wave, by_kind),
-            point=reached,
-            damping=float(
-                np.clip(self.damping * change * (excess if self.determined else 1), 0.01, 1e8)
-            ),
-            determined=float(by_kind.sum()),
-        )._with_its_noise()
+        prior = self.prior.updated(reached.amplitudes, by_wave, by_kind)
+        damping = np.clip(self.damping * change * (excess if self.determined else 1), 0.01, 1e8)
+        fit = replace(self, prior=prior, point=reached, damping=damping, determined=by_kind.sum())
+        return fit._with_its_noise()
 
     def _with_its_noise(self) -> Self:
         missed = self.at(self.point)[0] / np.sqrt(self.weights)[:, None]

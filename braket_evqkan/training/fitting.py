@@ -32,8 +32,6 @@ from braket_evqkan.training.objective import Objective
 from braket_evqkan.training.prior import Prior, starting_params
 
 MAX_ITER, MAX_PLANNED_SHOTS = 10_000_000, 10**12
-# Outputs saturate, so a model that needs no shots keeps its targets further from their ends.
-_EXACT_REACH = 0.75
 # Logits per unit of output. A larger gain is as accurate exactly, and fails under shot noise.
 GAIN = 10.0
 _TWO_CLASSES = np.array([[-0.5, 0.5]])
@@ -132,8 +130,9 @@ def _effects(model: Model, x: Array) -> Array:
 
 def _started(model: Model, y: Array, seed: Seed, *, by_skew: bool = True) -> Model:
     """A default regression with the head for `y`, and parameters that predict its middle."""
-    reach = 1.0 if model.hyperparameters.planned_shots else _EXACT_REACH
-    head = target_head(y, model.networks, reach, by_skew=by_skew)
+    head = target_head(
+        y, model.networks, bool(model.hyperparameters.planned_shots), by_skew=by_skew
+    )
     params = starting_params(model.networks, _generator(seed), head.outputs(y).mean(axis=0))
     return replace(model, head=head, params=params)
 

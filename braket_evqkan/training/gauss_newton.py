@@ -193,8 +193,8 @@ class Posterior(Linearised[Point]):
     `extra[residual, figure]` are the slopes in any further figures, which have variance 1.
     """
 
-    def __init__(self, prior: Prior, jacobian: Jacobian, extra: Array) -> None:
-        self.prior, self.jacobian, self.extra = prior, jacobian, extra
+    def __init__(self, prior: Prior, jacobian: Jacobian, extra: Array | None = None) -> None:
+        self.prior, self.jacobian = prior, jacobian
         self._products = [
             (
                 _products(waves * np.sqrt(prior.sizes[at])),
@@ -203,7 +203,8 @@ class Posterior(Linearised[Point]):
             for at, waves, slopes in jacobian.parts
         ]
         kernel = reduce(np.add, (waves * slopes for waves, slopes in self._products))
-        super().__init__(kernel + _products(extra) if extra.size else kernel)
+        self.extra = np.zeros((len(kernel), 0)) if extra is None else extra
+        super().__init__(kernel if extra is None else kernel + _products(extra))
 
     def push(self, point: Point) -> Array:
         return self.jacobian.push(point.amplitudes) + self.extra @ point.figures
@@ -224,15 +225,15 @@ class Posterior(Linearised[Point]):
         return by_wave.clip(0), by_kind.clip(0)
 
     def left_out(self, residuals: Array, groups: Array, share: float = 1) -> Array:
-        """What the `residuals` of a fit would be without that `share` of their own group's rows."""
-        kept = share * self._inverse
+        """What `residuals[row, target]` would be without that `share` of their group's rows."""
+        kept, groups = share * self._inverse, groups.repeat(residuals.shape[1])
         np.einsum("ii->i", kept)[:] += 1 - share
-        found = residuals / np.diag(kept)
+        found = residuals.ravel() / np.diag(kept)
         for group in np.flatnonzero(np.bincount(groups) > 1):
             own = np.flatnonzero(groups == group)
             block = np.tril(kept[np.ix_(own, own)])
-            found[own] = np.linalg.solve(block + np.tril(block, -1).T, residuals[own])
-        return found
+            found[own] = np.linalg.solve(block + np.tril(block, -1).T, residuals.flat[own])
+        return found.reshape(residuals.shape)
 
 
 def learned_noise(

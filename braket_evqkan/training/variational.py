@@ -21,7 +21,7 @@ from braket_evqkan.model.model import JointPass, evaluate
 from braket_evqkan.model.related import TrainingRows, correlation, discounted
 from braket_evqkan.network._simd.compiling import kernel
 from braket_evqkan.progress import progress
-from braket_evqkan.training.axes import Axes, Moments
+from braket_evqkan.training.axes import LATENT, Axes, Moments
 from braket_evqkan.training.losses import SmoothLoss, SquaredError
 from braket_evqkan.training.noise import TargetNoise
 from braket_evqkan.training.prior import ADDITIVE, LINE, PARTING, Prior
@@ -39,9 +39,6 @@ _BATCHES, _BATCH_ROWS = 16, (128, 4096)
 # Constant angles have no slope towards a pure interaction such as `a·b`. So the lines start as a
 # draw from the prior, and the evidence waits this many rounds before it shrinks any.
 _FIRST_EVIDENCE = 4
-# A direction that has no slope now gains one as soon as the angles move. So its steps are as short
-# as if it had this share of the mean steepness too.
-_LATENT = 0.3
 # Axes overlap, so their own counts of determined parameters add up to too many.
 _OVERLAP = 0.75
 # The most prior variance of parting, which costs acceptance and makes large steps unstable.
@@ -105,9 +102,8 @@ class VariationalFit:
         curvature, pace = self._curvature(axes)
         spread = np.sqrt(_TEMPERATURE / (1 + curvature)) * bool(self.losses)
         offsets = self._rng.integers(len(self._normals) - mean.size, size=len(rates))
-        for step, (rate, offset, rows) in enumerate(
-            zip(rates, offsets, self._batches, strict=False)
-        ):
+        for step, (rate, offset) in enumerate(zip(rates, offsets, strict=True)):
+            rows = next(self._batches)
             draw = self._normals[offset : offset + mean.size].reshape(mean.shape)
             params = axes.params(mean + spread * draw)
             there = JointPass(self.prior.networks, params, self._rows.x.take(rows, axis=0))
@@ -123,15 +119,8 @@ class VariationalFit:
                 curvature, pace = self._curvature(axes)
                 spread = np.sqrt(_TEMPERATURE / (1 + curvature))
             gradient = axes.pull(there.backward(slopes * shares))
-            _step(
-                mean.ravel(),
-                velocity.ravel(),
-                self._squares,
-                gradient.ravel(),
-                pace.ravel(),
-                self._scale,
-                rate,
-            )
+            flat = (each.ravel() for each in (mean, velocity, gradient, pace))
+            _step(*flat, self._squares, self._scale, rate)
         self.amplitudes, self._velocity = axes.amplitudes(mean), axes.amplitudes(velocity)
         self.losses.append(total / len(rates))
         if len(self.losses) >= _FIRST_EVIDENCE:
@@ -154,12 +143,7 @@ class VariationalFit:
 
     def _curvature(self, axes: Axes) -> tuple[Array, Array]:
         """`h[axis, direction]`, and the variance by which a step is scaled."""
-        latent = _LATENT * self._steepness.mean(axis=1, keepdims=True)
-        both = (
-            np.array([self._steepness, self._steepness + latent]) * self.prior.direction_variances
-        )
-        curvature, cautious = axes.powers[:, None] * both.repeat(axes.block_sizes, axis=1)
-        return curvature, 1 / (1 + cautious)
+        return axes.curvature(self._steepness), 1 / (1 + axes.curvature(self._steepness, LATENT))
 
     def _learn_prior(self, axes: Axes, determined: Array) -> None:
         by_kind = np.bincount(self.prior.directions[1], determined.sum(axis=0), 3)
@@ -192,9 +176,9 @@ def _batches(n_rows: int, size: int, rng: np.random.Generator) -> Iterator[Array
 def _step(
     mean: Array,
     velocity: Array,
-    squares: Array,
     gradient: Array,
     pace: Array,
+    squares: Array,
     scale: float,
     rate: float,
 ) -> None:

@@ -60,8 +60,8 @@ def test_the_posterior_is_that_of_dense_ridge_regression(fit):
 
     assert_allclose(left, np.linalg.solve(kernel, missed), atol=1e-8)
     assert_allclose(posterior.determined[0], determined.reshape(rows[0].shape).sum(2), atol=1e-8)
-    pairs = np.arange(len(missed)) // 2
-    assert_allclose(posterior.left_out(left, pairs)[:2], missed[:2] - by_the_others, atol=1e-7)
+    left_out = posterior.left_out(left[:, None], np.arange(len(missed)) // 2)[:2, 0]
+    assert_allclose(left_out, missed[:2] - by_the_others, atol=1e-7)
 
 
 @given(st.integers(0, 999), st.integers(1, 9), st.integers(1, 9), st.sampled_from([0, 0.3, 50]))

@@ -177,7 +177,7 @@ class MeasuredFit:
         weights = discounted(self._weights[numbers], groups, correlation(missed * scales, groups))
         scales *= np.sqrt(weights)[:, None]
         jacobian = rows.jacobian(prior, gains * scales[..., None])
-        posterior = Posterior(prior, jacobian, np.zeros((missed.size, 0)))
+        posterior = Posterior(prior, jacobian)
         scaled = (missed * scales).ravel()
         best = posterior.step(Point(amplitudes, np.zeros(0)), scaled).amplitudes
         by_wave, by_kind = posterior.determined
