@@ -15,7 +15,7 @@ from braket_evqkan.model.held_out import HeldOut
 from braket_evqkan.model.input_maps import InputMaps
 from braket_evqkan.model.intervals import Residuals
 from braket_evqkan.model.model import HistoryEntry, Model, Penalty
-from braket_evqkan.model.presets import Hyperparameters
+from braket_evqkan.model.presets import Hyperparameters, output_ranges
 from braket_evqkan.network import Network, PauliSum
 from braket_evqkan.tables import Schema
 
@@ -136,6 +136,11 @@ class ModelFile(Document):
     def _parts_agree(self) -> Self:
         if self.model.task != self.task:
             raise ValueError(f"its head is not one for {self.task}")
+        if isinstance(self.head, RegressionHead):
+            with np.errstate(over="ignore", invalid="ignore"):
+                ends = self.head.values(output_ranges(self.model.networks))
+            if not np.isfinite(ends).all():
+                raise ValueError("its head gives no finite values")
         return self
 
 

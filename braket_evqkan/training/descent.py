@@ -12,10 +12,10 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.related import TrainingRows, discounted
 from braket_evqkan.network.chunks import map_chunks
-from braket_evqkan.training.axes import LATENT, Axes, Moments
+from braket_evqkan.training.axes import LATENT
 from braket_evqkan.training.evidence import OCCAM, Fit
 from braket_evqkan.training.free_head import FreeHead
-from braket_evqkan.training.gauss_newton import Point
+from braket_evqkan.training.gauss_newton import Jacobian, Point
 from braket_evqkan.training.lbfgs import minimize
 from braket_evqkan.training.shot_noise import ShotNoise
 
@@ -31,8 +31,8 @@ _Term = tuple[float, Array, Array]  # A value, and its slopes in the parameters 
 class RunError:
     """The objective on `rows`, for one network, from where `fit` ended.
 
-    It is per row and in units of the noise, and a point is on `Axes`, scaled so that it bends
-    about equally along each.
+    It is per row and in units of the noise, and a point is in coordinates that make it bend about
+    equally: each group's waves are turned to their principal axes on the rows.
     """
 
     def __init__(self, fit: Fit, rows: TrainingRows, shots: int | None) -> None:
@@ -45,24 +45,27 @@ class RunError:
         if shots:
             added = 2 * self._shot_term(self._start, fit.params)[0] / len(fit.noise)
             self._noise = fit.noise * (1 + _SHOTS_AS_NOISE * added)
-        parts = replace(fit, noise=self._noise * fit.weights.mean()).linearised().jacobian.parts
-        steepness = np.array([np.mean(slopes**2, axis=0) for _, _, slopes in parts])
-        self._axes = Axes(prior, Moments.of(prior, rows.x))
-        self._scales = (self._axes.curvature(steepness, LATENT) + self._prior_weight) ** -0.5
+        per_row = replace(fit, noise=self._noise * fit.weights.mean())
+        self._axes, bends = self._curvature(per_row.linearised().jacobian)
+        self._scales = (bends + self._prior_weight) ** -0.5
         self._free_scale = float(np.sqrt(self._noise.mean()))
+        self._basis = (prior.shapes * np.sqrt(prior.sizes)[:, None]) @ self._axes
+        self._turn = np.sqrt(prior.direction_variances)[:, None] * prior.directions[0].T
 
     def minimized(self, steps: int) -> tuple[Fit, list[float]]:
         """The fit where it ends, and the objective after each step."""
-        fit, start = self._fit, self._axes.point(self._fit.point.amplitudes) / self._scales
+        fit, prior = self._fit, self._fit.prior
+        start = self._axes.mT @ prior.whitened(fit.point.amplitudes) / self._scales
         point, values = minimize(self, np.r_[start.ravel(), 0 * fit.point.figures], steps)
         whitened, change = self._unpack(point)
-        ended = Point(self._axes.amplitudes(whitened), 0 * fit.point.figures)
+        ended = Point(np.sqrt(prior.variances) * (self._axes @ whitened), 0 * fit.point.figures)
         losses = [value * self._noise.mean() for value in values]
         return replace(fit, point=ended, head=self._start.moved(change), noise=self._noise), losses
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         whitened, change = self._unpack(point)
-        params, head = self._axes.params(whitened), self._start.moved(change)
+        params = self._fit.prior.mean + (self._basis @ whitened @ self._turn).ravel()
+        head = self._start.moved(change)
 
         def of_rows(rows: slice) -> _Term:
             there = self._network.forward(params, self._x[rows])
@@ -78,7 +81,8 @@ class RunError:
         occam, (steep, d_steep) = OCCAM * self._fit.determined, head.steepness()
         size = np.vdot(whitened, whitened) + change @ change / _FREE_SPREAD**2
         value += self._prior_weight * (size / 2 + occam * (steep - self._first_steepness))
-        d_whitened = self._axes.pull(d_params) + self._prior_weight * whitened
+        d_whitened = self._basis.mT @ d_params.reshape(*self._basis.shape[:2], -1) @ self._turn.T
+        d_whitened += self._prior_weight * whitened
         d_free = d_free.ravel() + self._prior_weight * (
             change / _FREE_SPREAD**2 + occam * d_steep.ravel()
         )
@@ -99,3 +103,23 @@ class RunError:
         d_variances = share * mapped.slopes**2 / 2
         value = float(np.vdot(d_variances, noise.variances))
         return value, noise.backward(d_outputs, d_variances), d_free
+
+    def _curvature(self, jacobian: Jacobian) -> tuple[Array, Array]:
+        """The axes [group, wave, axis], and the bend [group, axis, direction] along them.
+
+        Unlike `Axes`, these turn a group's fast waves too, which a precise fit needs.
+        """
+        prior = self._fit.prior
+        grams = np.zeros((*prior.sizes.shape, prior.sizes.shape[1]))
+        steepness = np.zeros((len(grams), 1, len(prior.direction_variances)))
+        for (groups, waves), design, slopes in jacobian.parts:
+            by_row, by_direction = np.mean(slopes**2, axis=1), np.mean(slopes**2, axis=0)
+            design = design * np.sqrt(
+                prior.sizes[groups, waves] * by_row[:, None] / (by_row.mean() or 1)
+            )
+            for group in np.unique(groups):
+                own = groups == group
+                grams[group][np.ix_(waves[own], waves[own])] = design[:, own].T @ design[:, own]
+            steepness[groups] = by_direction + LATENT * by_direction.mean()
+        powers, axes = np.linalg.eigh(grams / len(self._fit.rows.x))
+        return axes, powers.clip(0)[..., None] * steepness * prior.direction_variances

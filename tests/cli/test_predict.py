@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 
@@ -65,7 +66,7 @@ def test_a_row_with_no_surviving_shot_is_left_empty_among_the_others(model):
     assert len(lost) == len(NEW)
     assert 0 < lost.sum() < len(NEW)
     assert lost.equals(done.table["acceptance"] == 0)
-    assert f"No shot survived postselection in lines {lost.argmax() + 2}, " in done.err
+    assert re.search(f"No shot survived postselection in lines? {lost.argmax() + 2}, ", done.err)
 
 
 def test_labels_stay_text():

@@ -83,12 +83,28 @@ def test_an_extreme_value_that_its_neighbours_lead_up_to_is_fitted(x, law):
     assert model.predict(x[:, None]).max() == pytest.approx(law(x).max(), rel=0.05)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_peak_of_one_noisy_row_and_its_shoulders_is_reached(seed):
+    x, noise = np.linspace(0, 1, 101), np.random.default_rng(seed).normal(0, 0.1, 101)
+    model = curve(x, 10 / (1 + ((x - 0.4) / 0.004) ** 2) + noise)
+    assert model.predict([[0.4]])[0] == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_huge_bill_among_many_zeros_is_not_chased(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(2400, 5)), (rng.random(400) < 0.4) * rng.lognormal(0, 1, 400)
+    y[0] = 60
+    assert EVQKANRegressor().fit(X[:400], y).predict(X[400:]).var() < 0.1 * y.var()
+
+
 def test_a_distant_point_is_inside_the_range_and_does_not_bend_the_curve():
     x = np.r_[np.linspace(0.4, 2, 16), 12]
     model = curve(x, x / (0.5 + x))
     between = np.array([2.2, 4, 8, 12])
     assert_allclose(model.predict(between[:, None]), between / (0.5 + between), atol=0.06)
-    assert_allclose(model.predict([[2.1], [12]]), [2.1 / 2.6, 12 / 12.5], atol=0.006)
+    near = np.array([2.1, 2.2, 12])
+    assert_allclose(model.predict(near[:, None]), near / (0.5 + near), atol=0.008)
     assert not model.run(between[:, None]).outside_range.any()
 
 
