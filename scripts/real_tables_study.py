@@ -65,7 +65,7 @@ TIMED = ("CatBoost", "MLP")
 
 def models(classify: bool) -> dict[str, Any]:
     quiet = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
-    logistic = LogisticRegressionCV(np.logspace(-3, 2, 6), cv=3, scoring="neg_log_loss")
+    logistic = LogisticRegressionCV(Cs=np.logspace(-3, 2, 6), cv=3, scoring="neg_log_loss")
     pairs = {
         "ours": (EVQKANRegressor(), EVQKANClassifier()),
         "constant": (DummyRegressor(), DummyClassifier()),

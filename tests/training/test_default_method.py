@@ -90,12 +90,13 @@ def test_a_peak_of_one_noisy_row_and_its_shoulders_is_reached(seed):
     assert model.predict([[0.4]])[0] == pytest.approx(10, rel=0.05)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_one_huge_bill_among_many_zeros_is_not_chased(seed):
-    rng = np.random.default_rng(seed)
-    X, y = rng.normal(size=(2400, 5)), (rng.random(400) < 0.4) * rng.lognormal(0, 1, 400)
-    y[0] = 60
-    assert EVQKANRegressor().fit(X[:400], y).predict(X[400:]).var() < 0.1 * y.var()
+@pytest.mark.parametrize("n_rows", [300, 400, 500, 3000])
+def test_one_huge_bill_among_many_zeros_is_not_chased(n_rows):
+    rng = np.random.default_rng(n_rows)
+    X, new = rng.normal(size=(2, n_rows, 5))
+    y = (rng.random(n_rows) < 0.4) * rng.lognormal(0, 1, n_rows)
+    y[0] = 3 * n_rows**0.5
+    assert EVQKANRegressor().fit(X, y).predict(new).var() < 0.1 * y.var()
 
 
 def test_a_distant_point_is_inside_the_range_and_does_not_bend_the_curve():
