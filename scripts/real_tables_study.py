@@ -114,8 +114,12 @@ def report(found: dict[str, pd.DataFrame]) -> str:
     numbers = means["held"].notna()
     ratios = (geometric_mean(means[f"{name}, s"] / means["ours, s"]) for name in TIMED)
     summary = [
-        f"The mean gap is {gaps[numbers].mean():+.3f} for numbers and "
-        f"{gaps[~numbers].mean():+.3f} for classes, and the worst is {gaps.min():+.3f}.",
+        *(
+            f"For {kind}, the gap's mean is {own.mean():+.3f}, its median {own.median():+.3f} and "
+            f"its worst {own.min():+.3f}."
+            for kind, own in (("numbers", gaps[numbers]), ("classes", gaps[~numbers]))
+        ),
+        f"Ours has the best score of the four on {(gaps > 0).sum()} of the {len(gaps)} tables.",
         f"Our lowest score on any split is {min(s['ours'].min() for s in found.values()):.3f}.",
         "As geometric means, our fit takes {:.2f} s, CatBoost {:.1f} times as long, and the MLP "
         "{:.1f} times.".format(geometric_mean(means["ours, s"]), *ratios),
