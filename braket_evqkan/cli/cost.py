@@ -68,7 +68,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--instance", metavar="TYPE", help="the job's instance type (default: ml.m5.large)"
     )
     job.add_argument(
-        "--job-minutes", type=int, metavar="N", help="how long the job lasts (default: a guess)"
+        "--job-minutes",
+        type=int,
+        metavar="N",
+        help="its maximum runtime (default: a job's own)",
     )
     add_measurement_options(parser)
     add_optimizer_options(parser)

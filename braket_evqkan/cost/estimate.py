@@ -1,8 +1,9 @@
 """The price of a plan, by arithmetic alone."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from math import ceil
 from typing import Any
@@ -18,10 +19,14 @@ from braket_evqkan.cost.prices import (
     reserved_hour,
 )
 from braket_evqkan.devices.profile import UNLIMITED, Profile
+from braket_evqkan.devices.windows import Windows
 from braket_evqkan.display import Displayed, View
-from braket_evqkan.money import ZERO, dollars
+from braket_evqkan.errors import option
+from braket_evqkan.money import ZERO, dollars, whole_cents
 
-MAX_JOB_MINUTES = 5 * 24 * 60
+DEFAULT_JOB_MINUTES, MAX_JOB_MINUTES = 60, 5 * 24 * 60
+# A job's default runtime, in multiples of the time that its tasks are guessed to take.
+SAFETY_FACTOR = 4
 
 _OVERHEADS = ("survey", "calibration", "mitigation", "check")
 
@@ -32,6 +37,8 @@ JOB_SECONDS_PER_SIMULATOR_TASK = 10
 # What two small tasks on Rigetti took on AWS, queueing included. Tasks are counted one after
 # another, as a training's steps and a run's legs wait for those before them.
 JOB_SECONDS_PER_QPU_TASK = 115
+# AWS does not say whether an instance's start and stop are billed beyond the maximum runtime.
+MARGIN_MINUTES = JOB_START_SECONDS // 60
 
 
 @dataclass(frozen=True)
@@ -177,7 +184,7 @@ def price_plan(
     price: Price | None = None,
     packing: Packing | None = None,
 ) -> CostEstimate:
-    """Price `plan`. With `instance`, add a Hybrid Job on it that lasts `job_minutes`, or a guess.
+    """Price `plan`. With `instance`, add a Hybrid Job on it whose maximum runtime is `job_minutes`.
 
     A run passes its live `price` and its `packing`; otherwise they follow from the profile.
     """
@@ -194,21 +201,11 @@ def price_plan(
         for purpose, number in bundle.purposes:
             circuits_for[purpose] += bundle.count * number
             shots_for[purpose] += bundle.count * number * bundle.shots
-
-    notes = [*plan.notes, *_notes(plan, payment)]
-    if instance and job_minutes is None:
-        shot_seconds = shots * profile.vendor.seconds_per_shot
-        each = JOB_SECONDS_PER_QPU_TASK if profile.kind == "qpu" else JOB_SECONDS_PER_SIMULATOR_TASK
-        job_minutes = ceil((JOB_START_SECONDS + tasks * each + shot_seconds) / 60)
-        notes.append("The job's minutes are a guess that leaves out a long queue or a closure.")
-    minutes = job_minutes or 0
-    if minutes > MAX_JOB_MINUTES + JOB_START_SECONDS // 60:
-        notes.append("A job lasts five days at most, so this one would have to be resumed.")
     reserve = ZERO
     if plan.expected:
         most, usual = (qpu_fees(r, price, packing) for r in (plan.bundles, plan.expected))
         reserve = max(most - usual, ZERO)
-    return CostEstimate(
+    estimate = CostEstimate(
         device=profile.name,
         tasks=tasks,
         circuits=circuits_for.total(),
@@ -216,17 +213,57 @@ def price_plan(
         task_fees=tasks * price.per_task,
         shot_fees=shots * price.per_shot,
         simulator_fees=seconds * price.per_minute / 60,
-        instance_minutes=minutes,
-        instance_fees=instance_cost(instance, minutes, payment.prices) if instance else ZERO,
+        instance_minutes=0,
+        instance_fees=ZERO,
         purposes={
             purpose: Share(circuits_for[purpose], number, number * price.per_shot)
             for purpose, number in shots_for.items()
         },
         price=price,
         upper_bound=plan.upper_bound,
-        notes=tuple(notes),
+        notes=(*plan.notes, *_notes(plan, payment)),
         reserve=reserve,
         bias=plan.bias,
+    )
+    return _in_a_job(estimate, profile, payment, instance, job_minutes) if instance else estimate
+
+
+def open_hours(profile: Profile, payment: Payment) -> Windows:
+    """When tasks can run. A reservation has hours of its own."""
+    waits = profile.paid and not payment.reservation_arn
+    return Windows.of(json.loads(profile.document) if waits and profile.document else {})
+
+
+def _in_a_job(
+    tasks: CostEstimate, profile: Profile, payment: Payment, instance: str, minutes: int | None
+) -> CostEstimate:
+    """With the instance for as long as it may run. The default is enough whenever it starts."""
+    windows = open_hours(profile, payment)
+    each = JOB_SECONDS_PER_QPU_TASK if profile.kind == "qpu" else JOB_SECONDS_PER_SIMULATOR_TASK
+    seconds = JOB_START_SECONDS + tasks.tasks * each + tasks.shots * profile.vendor.seconds_per_shot
+    likely = ceil(seconds / 60) * profile.paid
+    enough = windows.longest_time_for(max(SAFETY_FACTOR * likely, DEFAULT_JOB_MINUTES))
+    minutes = minutes or min(enough, MAX_JOB_MINUTES)
+    note = (
+        f"The instance, {instance}, is priced for its maximum runtime in minutes, "
+        f"{minutes:,} ({option('max_minutes')}), and {MARGIN_MINUTES} more to start and "
+        "stop. AWS bills the minutes that are used."
+    )
+    if closure := windows.longest_time_for(1) - 1:
+        note += f" The device closes for up to {closure:,} minutes, which a job may sit through."
+    if likely and windows.longest_time_for(likely) > minutes:
+        note += (
+            f" The tasks may need {likely:,} minutes of an open device, so the job may be cut "
+            "off. A resume goes on from there, and its minutes add to this price."
+        )
+    # In whole cents, so that taking it from the cap leaves the tasks every digit of theirs.
+    fees = whole_cents(instance_cost(instance, minutes + MARGIN_MINUTES, payment.prices))
+    return replace(
+        tasks,
+        instance_minutes=minutes + MARGIN_MINUTES,
+        instance_fees=fees,
+        upper_bound=True,
+        notes=(*tasks.notes, note),
     )
 
 

@@ -120,9 +120,10 @@ def estimate_cost(
         acceptance: Without a model, the share of surviving shots that `precision` assumes.
         paper_protocol: Price the paper's experiment: ten trainings of three layers by COBYLA on
             10 rows (or `X`), of 1,000 trials (or `steps`), each tested on 50 rows.
-        job: Add the instance of a Hybrid Job. `instance` and `job_minutes` imply it.
+        job: Add the instance of a Hybrid Job, for as long as it may run, so that `total` is the cap
+            that the job needs. `instance` and `job_minutes` imply it.
         instance: The job's instance type, "ml.m5.large" unless given.
-        job_minutes: How long the job lasts; a guess unless given.
+        job_minutes: The job's `max_minutes`, with the same default.
 
     >>> estimate = estimate_cost(None, 25, "rigetti", 4000, native=False, readout_correction=False)
     >>> estimate.purposes["prediction"].shots, estimate.expected == estimate.total

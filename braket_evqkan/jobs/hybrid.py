@@ -21,6 +21,7 @@ from typing import Any
 from braket_evqkan.cost.cap import Cap
 from braket_evqkan.cost.dispatch import Bookkeeper
 from braket_evqkan.cost.doubt import create_once
+from braket_evqkan.cost.estimate import MARGIN_MINUTES
 from braket_evqkan.cost.ledger import (
     HEADER,
     JOURNAL,
@@ -73,7 +74,7 @@ from braket_evqkan.jobs.job import (
     SummaryFile,
 )
 from braket_evqkan.jobs.service import JobService
-from braket_evqkan.jobs.terms import MARGIN_MINUTES, JobAttempt, JobLocation, JobQuote, JobTerms
+from braket_evqkan.jobs.terms import JobAttempt, JobLocation, JobQuote, JobTerms
 from braket_evqkan.jobs.work import ARCHIVE, Work, pack, unpack, unpack_work
 from braket_evqkan.money import ZERO, dollars
 from braket_evqkan.runs.plan import identity_of

@@ -3,10 +3,9 @@
 `AwsQuantumJob.create` is of no use here: it takes no client token and cannot show its request.
 """
 
-import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
@@ -15,25 +14,25 @@ from braket.jobs import Framework, InstanceConfig, retrieve_image
 from pydantic import AwareDatetime, field_validator
 
 from braket_evqkan.cost.cap import Cap, missing_cap
-from braket_evqkan.cost.estimate import JOB_START_SECONDS, MAX_JOB_MINUTES, CostEstimate, price_plan
+from braket_evqkan.cost.estimate import (
+    MARGIN_MINUTES,
+    MAX_JOB_MINUTES,
+    CostEstimate,
+    open_hours,
+    price_plan,
+)
 from braket_evqkan.cost.ledger import Dollars, Ledger
 from braket_evqkan.cost.paid_run import live_price, live_profile
 from braket_evqkan.cost.payment import Payment, TermsKeywords
 from braket_evqkan.cost.prices import DEFAULT_INSTANCE, Price
 from braket_evqkan.devices.aws import LiveDevice
-from braket_evqkan.devices.windows import Windows
 from braket_evqkan.documents import Document, Stored
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.jobs.work import ARCHIVE, ENTRY_MODULE
 from braket_evqkan.keywords import pick
-from braket_evqkan.money import ZERO, whole_cents
+from braket_evqkan.money import ZERO
 from braket_evqkan.runs.plan import Plan
 
-DEFAULT_MINUTES = 60
-# The default runtime, in multiples of the time that the tasks are guessed to take.
-SAFETY_FACTOR = 4
-# AWS does not say whether an instance's start and stop are billed beyond the maximum runtime.
-MARGIN_MINUTES = JOB_START_SECONDS // 60
 # An attempt's input. It is no hyperparameter, since those are cut short and rewritten.
 CHANNEL, TERMS = "terms", "terms.json"
 
@@ -195,62 +194,26 @@ class JobQuote:
         return JobQuote(plan, self.terms, live_price(offline, payment, live))
 
     @cached_property
-    def windows(self) -> Windows:
-        """When the tasks can run. A reservation has hours of its own."""
-        profile = self.plan.profile
-        waits = profile.paid and not self.terms.reservation_arn
-        return Windows.of(json.loads(profile.document) if waits and profile.document else {})
-
-    @cached_property
-    def minutes(self) -> int:
-        """The maximum runtime. The default is enough whenever in the week the job starts."""
-        if self.terms.max_minutes:
-            return self.terms.max_minutes
-        needed = max(SAFETY_FACTOR * self._likely_minutes, DEFAULT_MINUTES)
-        return min(self.windows.longest_time_for(needed), MAX_JOB_MINUTES)
-
-    @cached_property
-    def _likely_minutes(self) -> int:
-        """How long the tasks are guessed to take while the device is open."""
-        guess = price_plan(self.plan.workload, self.terms.payment, instance=self.terms.instance)
-        return guess.instance_minutes if self.plan.profile.paid else 0
-
-    @cached_property
     def estimate(self) -> CostEstimate:
         """The tasks, and the instance for as long as it may run."""
-        instance = self.terms.instance
-        estimate = price_plan(
+        terms = self.terms
+        return price_plan(
             self.plan.workload,
-            self.terms.payment,
-            instance=instance,
-            job_minutes=self.minutes + MARGIN_MINUTES,
+            terms.payment,
+            instance=terms.instance,
+            job_minutes=terms.max_minutes,
             price=self.price,
         )
-        note = (
-            f"The instance, {instance}, is priced for its maximum runtime in minutes, "
-            f"{self.minutes:,} ({option('max_minutes')}), and {MARGIN_MINUTES} more to start and "
-            "stop. AWS bills the minutes that are used."
-        )
-        if closure := self.windows.longest_time_for(1) - 1:
-            note += (
-                f" The device closes for up to {closure:,} minutes, which a job may sit through."
-            )
-        likely = self._likely_minutes
-        if likely and self.windows.longest_time_for(likely) > self.minutes:
-            note += (
-                f" The tasks may need {likely:,} minutes of an open device, so the job may be cut "
-                "off. A resume goes on from there, and its minutes add to this price."
-            )
-        # In whole cents, so that taking it from the cap leaves the tasks every digit of theirs.
-        fees = whole_cents(estimate.instance_fees)
-        return replace(
-            estimate, instance_fees=fees, upper_bound=True, notes=(*estimate.notes, note)
-        )
+
+    @property
+    def minutes(self) -> int:
+        """The maximum runtime."""
+        return self.estimate.instance_minutes - MARGIN_MINUTES
 
     @property
     def closure_note(self) -> str:
         """When the device next opens, if the job could meet a closure."""
-        note = self.windows.closure_note(within=self.minutes)
+        note = open_hours(self.plan.profile, self.terms.payment).closure_note(within=self.minutes)
         return note and f"{self.plan.profile.name} {note}"
 
     def cap(self, ledger: Ledger) -> Cap:

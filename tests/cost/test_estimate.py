@@ -71,8 +71,8 @@ def test_a_reservation_is_free_and_says_what_it_leaves_out():
 
 def test_a_jobs_instance_is_part_of_the_total():
     found = estimate("rigetti", job={"instance": "ml.m5.xlarge", "job_minutes": 90})
-    assert found.total == Decimal("42.80") + Decimal("0.345")
-    assert "minutes are a guess" in str(estimate("rigetti", job={"instance": "ml.m5.large"}))
+    assert found.total == Decimal("42.80") + Decimal("0.37")  # 95 minutes.
+    assert "maximum runtime" in str(estimate("rigetti", job={"instance": "ml.m5.large"}))
     with pytest.raises(InputError, match=r"instance ml\.p4d.*instance_per_hour"):
         estimate("rigetti", job={"instance": "ml.p4d.24xlarge"})
 

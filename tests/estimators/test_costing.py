@@ -70,7 +70,7 @@ def test_the_papers_protocol_costs_millions_on_ionq():
 @pytest.mark.parametrize("device", ["exact", "local", "emulator:rigetti"])
 def test_a_free_device_costs_only_a_jobs_instance(model, device):
     assert estimate_cost(model, X[:5], device).total == 0
-    assert estimate_cost(model, X[:5], device, job_minutes=60).total == Decimal("0.115")
+    assert estimate_cost(model, X[:5], device, job_minutes=55).total == Decimal("0.12")
 
 
 @pytest.mark.parametrize(

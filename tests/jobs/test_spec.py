@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from braket_evqkan import EVQKANRegressor
+from braket_evqkan import EVQKANRegressor, estimate_cost
 from braket_evqkan.cost.ledger import Ledger, RunHeader, new_run_id
 from braket_evqkan.errors import EVQKANError, InputError
 from braket_evqkan.jobs import open_job, prediction_job, training_job, work
@@ -18,6 +18,16 @@ from braket_evqkan.jobs.work import StoredTable, Work
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.tables import Schema
 from braket_evqkan.training.device.options import TuneOptions
+
+
+@pytest.mark.parametrize("device", ["rigetti", "ionq", "sv1", "emulator:iqm"])
+@pytest.mark.parametrize("minutes", [None, 7])
+def test_the_price_of_a_job_is_the_cap_that_it_needs(model, table, device, minutes):
+    work = {"device": device, "shots": 400}
+    estimate = estimate_cost(model, table, **work, job=True, job_minutes=minutes)
+    spec = prediction_job(model, table, **work, max_minutes=minutes, max_cost=estimate.total)
+    assert spec.estimate == estimate
+    assert spec.preview().refusal is None
 
 
 def through_json(frame):
