@@ -13,10 +13,9 @@ import numpy as np
 
 from braket_evqkan.comparison.workers import in_parallel
 from braket_evqkan.cost.cap import CapError, cap_of
-from braket_evqkan.cost.estimate import CostEstimate, price_plan, qpu_fees
+from braket_evqkan.cost.estimate import CostEstimate, price_plan
 from braket_evqkan.cost.ledger import Ledger, RunSummary
 from braket_evqkan.cost.payment import Payment
-from braket_evqkan.cost.prices import QPU_TASK_FEE, Price
 from braket_evqkan.devices.check import CircuitError
 from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.errors import InputError, option
@@ -79,7 +78,7 @@ def measure(
     planned = []
     with progress("Pricing", len(heats)) as advance:
         for heat in heats:
-            planned.append(_plans(heat, setup))
+            planned.append(_plans(heat, setup, payment))
             advance(1)
     study = _PaidStudy([p for heat in planned for p in heat if not isinstance(p, str)], payment)
     return [
@@ -89,11 +88,11 @@ def measure(
 
 
 def _free(setup: DeviceSetup, payment: Payment, heat: Heat) -> list[Outcome]:
-    pairs = zip(_plans(heat, setup), heat.entries, strict=True)
+    pairs = zip(_plans(heat, setup, payment), heat.entries, strict=True)
     return [_outcome(plan, entry, payment) for plan, entry in pairs]
 
 
-def _plans(heat: Heat, setup: DeviceSetup) -> list[PredictionPlan | str]:
+def _plans(heat: Heat, setup: DeviceSetup, payment: Payment) -> list[PredictionPlan | str]:
     """Each entry's plan, or why it has none."""
 
     def planned(entry: Entry, shots: int) -> PredictionPlan:
@@ -102,12 +101,12 @@ def _plans(heat: Heat, setup: DeviceSetup) -> list[PredictionPlan | str]:
         )
 
     def price(entry: Entry, shots: int) -> Decimal:
-        return _price(planned(entry, shots)) or ZERO
+        return _price(planned(entry, shots), payment) or ZERO
 
     def attempt(entry: Entry, shots: int) -> PredictionPlan | str:
         try:
             (plan := planned(entry, shots)).check()
-            _price(plan)
+            _price(plan, payment)
         except _UNRUNNABLE as error:
             return _first_line(error)
         return plan
@@ -124,19 +123,19 @@ def _plans(heat: Heat, setup: DeviceSetup) -> list[PredictionPlan | str]:
     return plans
 
 
-def _price(plan: PredictionPlan) -> Decimal | None:
-    """At list prices. A simulator has none for a shot."""
-    if plan.profile.kind not in ("qpu", "emulator"):
-        return None
-    rates, workload = Price(QPU_TASK_FEE, plan.profile.vendor.shot_price), plan.workload
-    return qpu_fees(workload.expected or workload.bundles, rates, plan.setup.packing)
+def _price(plan: PredictionPlan, payment: Payment) -> Decimal | None:
+    """The expected one, and for an emulator its vendor's usual QPU's. A simulator has none."""
+    workload, profile = plan.workload, plan.profile
+    if profile.kind == "emulator" and (qpu := profile.vendor.usual_qpu):
+        workload = replace(workload, profile=replace(profile, kind="qpu", arn=qpu.arn))
+    return price_plan(workload, payment).expected if workload.profile.kind == "qpu" else None
 
 
 def _outcome(plan: PredictionPlan | str, entry: Entry, payment: Payment) -> Outcome:
     if isinstance(plan, str):
         return Outcome(None, plan)
     gates = max(plan.setup.template(each).example.n_two_qubit_gates for each in plan.families)
-    planned = Outcome(None, OK, plan.options.shots, _price(plan), None, gates)
+    planned = Outcome(None, OK, plan.options.shots, _price(plan, payment), None, gates)
     try:
         result = predict(plan, payment, entry.record)
     except _UNRUNNABLE as error:

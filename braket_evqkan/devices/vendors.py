@@ -53,9 +53,13 @@ class Vendor:
     rough_markup: float = 0.55
 
     @property
+    def usual_qpu(self) -> Listing | None:
+        return next((one for one in self.devices if one.is_qpu), None)
+
+    @property
     def shot_price(self) -> Decimal:
         """Dollars for a shot on its usual QPU, by which a run's circuits are laid out."""
-        return Decimal(next((one.rate for one in self.devices if one.is_qpu), "0.000425"))
+        return Decimal(self.usual_qpu.rate if self.usual_qpu else "0.000425")
 
     @property
     def emulator(self) -> str | None:

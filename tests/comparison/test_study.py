@@ -9,10 +9,11 @@ from scipy import stats
 from sklearn.base import BaseEstimator
 from sklearn.neighbors import KNeighborsRegressor
 
-from braket_evqkan import CapError, InputError, Study, analyse_record, compare, load
+from braket_evqkan import CapError, InputError, Study, analyse_record, compare, estimate_cost, load
 from braket_evqkan.cli.main import main
 from braket_evqkan.comparison.study import About, results_frame
 from braket_evqkan.cost.ledger import Ledger
+from tests.fake_aws.rules import EMERALD
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.random((50, 5)), columns=[*"abcde"]).assign(kind=RNG.choice([*"pq"], 50))
@@ -105,6 +106,24 @@ def test_related_rows_stay_on_one_side(tmp_path):
     groups = np.arange(50) // 2
     compare(X, Y, ["constant"], groups=groups, folder=tmp_path, **SMALL)
     assert pd.read_csv(tmp_path / "splits.csv").groupby(groups).seed_0.nunique().max() == 1
+
+
+@pytest.mark.parametrize(
+    ("device", "prices"), [(EMERALD, None), ("rigetti", {"per_shot": "0.001", "per_task": "0.5"})]
+)
+def test_a_methods_price_is_what_estimate_cost_expects(aws, device, prices):
+    work = {"device": device, "shots": 400, "copies": 2, "prices": prices}
+    study = compare(X, Y, ["constant"], **work, **SMALL, max_cost=1000)
+    expected = estimate_cost(None, 10, **work).expected
+    assert study.results.query("method == 'evqkan'").price.tolist() == [float(expected)] * 2
+
+
+def test_an_emulators_price_follows_the_users_rates():
+    work = {"device": "emulator:rigetti", "shots": 400, "copies": 2, **SMALL}
+    rates = {"rigetti.per_shot": "0.00085", "per_task": "0.6"}
+    listed, doubled = (compare(X, Y, ["constant"], **work, prices=each) for each in (None, rates))
+    assert doubled.results.price.sum() == pytest.approx(2 * listed.results.price.sum())
+    assert listed.results.price.sum() > 0
 
 
 def test_a_paid_study_is_priced_first_gives_equal_dollars_and_is_bought_once(aws):

@@ -13,7 +13,7 @@ from braket_evqkan import EVQKANRegressor, estimate_cost
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.measurement.counts import Counts
 from tests.fake_aws.circuits import parse
-from tests.fake_aws.rules import IONQ, RIGETTI
+from tests.fake_aws.rules import GARNET, IONQ, RIGETTI
 from tests.fake_aws.service import Failure
 
 X = np.random.default_rng(0).uniform(size=(101, 2))
@@ -102,6 +102,16 @@ def test_the_estimate_of_training_is_its_bill(aws, models, device, optimizer, na
         assert 0 < aws.bill <= estimate.expected < estimate.total
     else:
         assert (estimate.total, estimate.tasks) == (aws.bill, len(aws.tasks))
+
+
+@pytest.mark.parametrize("copies", ["auto", 3])
+@pytest.mark.parametrize(("arn", "slack"), [(IONQ, 0), (GARNET, 0), (RIGETTI, 0.05)])
+def test_on_a_listed_day_the_expected_price_is_the_bill(aws, models, arn, slack, copies):
+    # Rigetti's survey drops a poor site or two of its fifty, which the others make up for.
+    aws.devices[arn].set_day("listed", 0)
+    estimate = estimate_cost(models[1], X, arn, 1000, copies=copies)
+    models[1].run(X, arn, 1000, copies=copies, max_cost=estimate.total)
+    assert float(aws.bill) == pytest.approx(float(estimate.expected), rel=slack)
 
 
 def test_a_pilot_pays_for_its_rows_alone(aws, models):
