@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,11 @@ from braket_evqkan.measurement.decoder import Reading, decode
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolate
 from braket_evqkan.measurement.scores import supports
-from braket_evqkan.runs.schedule import shots_per_circuit
+from braket_evqkan.runs.outlook import Outlook
+from braket_evqkan.runs.schedule import PlannedRound, shots_per_circuit
+
+if TYPE_CHECKING:
+    from braket_evqkan.runs.survey import SurveyedSite
 
 # No circuit is starved of shots on the word of the exact model.
 _LEAST_SPREAD = 0.2
@@ -89,15 +93,39 @@ class Measurement(NamedTuple):
 
 
 class Measurer(ABC):
-    """Set `log` to a list to keep what was read.
+    """Unless a subclass says otherwise, its device has no noise, no sites and no price.
 
-    `failed` has the rows, by their purpose, that have no value because the device failed.
+    Set `log` to a list to keep what was read. `failed` has the rows, by their purpose, that have no
+    value because the device failed. `readouts` are the counts of the readout circuits of a noisy
+    device with no survey, and `stage` counts the rounds that were asked of circuits.
     """
 
     def __init__(self, scales: tuple[int, ...] = (1,)) -> None:
         self.scales = scales
         self.log: list[Measurement] | None = None
         self.failed: dict[str, set[int]] = {}
+        self.warnings: list[str] = []
+        self.readouts: list[Counts] = []
+        self.stage = 0
+
+    @property
+    def sites(self) -> "list[SurveyedSite]":
+        """Every site that was tried."""
+        return []
+
+    def resume(self, sites: "Sequence[SurveyedSite]", readouts: list[Counts], stage: int) -> None:
+        """Go on from where a checkpoint left off."""
+        self.readouts, self.stage = readouts, stage
+
+    def survey(self, planned: Sequence[PlannedRound]) -> None:  # noqa: B027
+        """Find working sites for those families of the `planned` rounds that have none yet."""
+
+    def outlook(self, family: Family) -> Outlook:
+        """What the survey found for `family`, or else what the device lists."""
+        return Outlook()
+
+    def afford(self, planned: Sequence[PlannedRound]) -> None:  # noqa: B027
+        """Stop a paid run unless all that is still `planned` fits its cap on the sites found."""
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
         """Measure the probes as one round."""

@@ -17,7 +17,6 @@ from braket_evqkan.runs.precision import shots_needed
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.rounds import Execution
-from braket_evqkan.runs.side_by_side import SiteMeasurer
 from braket_evqkan.runs.survey import describe_survey
 from braket_evqkan.warning import keeps_result, warn
 
@@ -76,18 +75,16 @@ def _measure(
         plan, paid = device.plan, device.paid
         records = [path for path in (paid and paid.record_path, record) if path]
         _announce(plan, notes)
-        measurer, schedule = device.measurer(), plan.schedule
+        measurer = device.measurer()
         measurer.log = [] if records else None
-        if isinstance(measurer, SiteMeasurer):  # Fit the shots to what the survey shows.
-            measurer.survey(schedule.planned_rounds())
-            notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
-            schedule = plan.schedule_for(measurer.book.outlook)
-            measurer.afford(schedule.planned_rounds())
+        measurer.survey(plan.schedule.planned_rounds())
+        notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
+        schedule = plan.schedule_for(measurer.outlook)
+        measurer.afford(schedule.planned_rounds())
         execution = Execution(predictor.chains, schedule, measurer)
         result = predictor.collect(rows, plan.profile.name, execution.estimates(_parts(plan)))
-        if isinstance(measurer, SiteMeasurer):
-            result.sites = tuple(measurer.sites)
-            notes.warn(measurer.warnings)
+        result.sites = tuple(measurer.sites)
+        notes.warn(measurer.warnings)
         result.failed[[*measurer.failed.get("prediction", ())]] = True
         result.failed |= any(site.verdict == "last resort" for site in result.sites)
         notes.say(execution.remarks + _remarks_about(plan, result))

@@ -51,16 +51,12 @@ _Requests = list[tuple[CarriedBundle, Request]]
 class SiteMeasurer(Measurer):
     """Surveys the chip once for each family, and then measures every round on the sites that work.
 
-    `readouts` are the counts of the readout circuits of a device with no survey, and `stage` counts
-    the calls of `read`. Work that goes on from a checkpoint sets those two and the `book`.
     `leg_shots` are those of the work's `Workload`.
     """
 
     def __init__(self, device: "Sampler | PaidRun", setup: DeviceSetup, leg_shots: int = 0) -> None:
         super().__init__(setup.scales)
-        self.book, self.stage, self._leg_shots = SiteBook(setup), 0, leg_shots
-        self.readouts: list[Counts] = []
-        self.warnings: list[str] = []
+        self.book, self._leg_shots = SiteBook(setup), leg_shots
         self._sampler = device if isinstance(device, Sampler) else None
         self._paid = None if isinstance(device, Sampler) else device
         self._first_outlooks: dict[Family, Outlook] = {}
@@ -76,8 +72,14 @@ class SiteMeasurer(Measurer):
     def sites(self) -> list[SurveyedSite]:
         return self.book.sites
 
+    def resume(self, sites: Sequence[SurveyedSite], readouts: list[Counts], stage: int) -> None:
+        super().resume(sites, readouts, stage)
+        self.book = SiteBook(self.setup, sites)
+
+    def outlook(self, family: Family) -> Outlook:
+        return self.book.outlook(family)
+
     def survey(self, planned: Sequence[PlannedRound]) -> None:
-        """Find working sites for those families of the `planned` rounds that have none yet."""
         self.book.expect(shots_by_family(planned))
         lone = self.setup.corrects and not self.setup.surveys
         plan = partial(self._readout_circuits, planned) if lone else self.book.surveys
@@ -86,7 +88,6 @@ class SiteMeasurer(Measurer):
         self.warnings += self.book.require_sites()
 
     def afford(self, planned: Sequence[PlannedRound]) -> None:
-        """Stop a paid run unless all that is still `planned` fits its cap on the sites found."""
         if (paid := self._paid) and self.sites:
             bundles = bundles_of(self.setup, planned, self.book.outlook, self._leg_shots)
             fees = qpu_fees((one for _, one in bundles), paid.price, paid.packing)

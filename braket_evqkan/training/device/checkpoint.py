@@ -12,10 +12,9 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.documents import Document, Matrix, Stored, Vector
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike
-from braket_evqkan.measurement.counts import Counts, StoredCounts
+from braket_evqkan.measurement.counts import StoredCounts
 from braket_evqkan.model.model import HistoryEntry
 from braket_evqkan.runs.measurer import Measurer
-from braket_evqkan.runs.side_by_side import SiteMeasurer
 from braket_evqkan.runs.survey import SurveyedSite
 from braket_evqkan.training.device.measured_fit import Learned
 from braket_evqkan.training.device.optimizers import State
@@ -82,17 +81,15 @@ class Checkpoint(Document):
         rounds_done: int,
     ) -> Self:
         """The checkpoint once `state` is reached. Its history is added when it is written."""
-        sites, readouts, stage = list[SurveyedSite](), list[Counts](), 0
-        if isinstance(measurer, SiteMeasurer):
-            sites, readouts, stage = measurer.sites, measurer.readouts, measurer.stage
         calibrations = self.calibrations or tuple(
-            _Calibration(qubits=each.measured_qubits, counts=each.to_dicts()) for each in readouts
+            _Calibration(qubits=each.measured_qubits, counts=each.to_dicts())
+            for each in measurer.readouts
         )
         position = {
             "rounds_done": rounds_done,
-            "stage": stage,
+            "stage": measurer.stage,
             "generator": _GeneratorState(**generator) if generator else None,
-            "sites": tuple(sites),
+            "sites": tuple(measurer.sites),
             "calibrations": calibrations,
             "params": state.params,
             "moments": state.moments,

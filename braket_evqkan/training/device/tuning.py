@@ -26,8 +26,6 @@ from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.model import HistoryEntry, Model
 from braket_evqkan.runs.device import OpenDevice, open_device
 from braket_evqkan.runs.predict import Notes
-from braket_evqkan.runs.side_by_side import SiteMeasurer
-from braket_evqkan.runs.site_book import SiteBook
 from braket_evqkan.runs.survey import SurveyedSite, describe_survey
 from braket_evqkan.training.device.checkpoint import (
     Checkpoint,
@@ -259,10 +257,9 @@ class _Trainer:
             device.generator.bit_generator.state = saved.generator.model_dump()
         if device.paid:
             device.paid.rounds_done = saved.rounds_done
-        self._measurer = measurer = device.measurer()
-        if isinstance(measurer, SiteMeasurer):
-            measurer.book, measurer.stage = SiteBook(measurer.setup, saved.sites), saved.stage
-            measurer.readouts = [counts.unpack() for counts in saved.calibrations]
+        self._measurer = device.measurer()
+        readouts = [counts.unpack() for counts in saved.calibrations]
+        self._measurer.resume(saved.sites, readouts, saved.stage)
         self._state, self._history = saved.state, list(saved.history)
         # The step and the checkpoint change in one assignment, so that Ctrl-C cannot part them.
         update = {"work": identity, "run_id": run_id, "version": saved.VERSION}
@@ -291,16 +288,16 @@ class _Trainer:
         return report
 
     def _survey(self, notes: Notes) -> None:
-        if isinstance(measurer := self._measurer, SiteMeasurer):
-            measurer.survey(self._device.plan.training.rounds_after(self._state.step))
-            notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
-            notes.warn(measurer.warnings)
-            self._afford_rest()
+        measurer = self._measurer
+        measurer.survey(self._device.plan.training.rounds_after(self._state.step))
+        notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
+        notes.warn(measurer.warnings)
+        self._afford_rest()
 
     def _afford_rest(self) -> None:
         """After each survey, as after a recalibration, stop unless the rest fits the cap."""
         measurer, training = self._measurer, self._device.plan.training
-        if isinstance(measurer, SiteMeasurer) and len(measurer.sites) > self._sites_priced:
+        if len(measurer.sites) > self._sites_priced:
             measurer.afford(training.rounds_after(self._state.step))
             self._sites_priced = len(measurer.sites)
 
