@@ -129,10 +129,20 @@ def estimate_cost(
     >>> estimate.purposes["prediction"].shots, estimate.expected == estimate.total
     (148000, True)
     """
-    given = {name: value for name, value in (locals() | keywords).items() if value is not None}
+    shape = {
+        "n_qubits": n_qubits,
+        "n_layers": n_layers,
+        "preset": preset,
+        "task": task,
+        "n_features": n_features,
+        "n_outputs": n_outputs,
+        "acceptance": acceptance,
+    }
+    work = {"model": model, "X": X, "device": device, "shots": shots, "synthesis": synthesis}
+    given = {name: each for name, each in {**work, **shape, **keywords}.items() if each is not None}
     payment, tuning = pick(Payment, given), pick(TuneOptions, given)
     setup = DeviceSetup.resolve(pick(RunOptions, given), payment)
-    sizes = [field.name for field in fields(ModelSizes) if field.name in given]
+    sizes = [name for name in shape if name in given]
     training = [field.name for field in fields(TuneOptions) if field.name in given]
     trains = y is not None or bool(training)
     if job_minutes is not None:
@@ -142,12 +152,12 @@ def estimate_cost(
         names = [name for name in ("model", "X", *sizes, *training) if name in given]
         workload = _protocol_workload({name: given[name] for name in names}, setup)
     elif model is None:
-        shape, n_rows = pick(ModelSizes, given), _row_count(X)
-        networks = shape.networks(n_rows)
+        sized, n_rows = pick(ModelSizes, given), _row_count(X)
+        networks = sized.networks(n_rows)
         if trains:
             workload = size_training(networks, n_rows, tuning, setup, warm_start=False).workload()
         else:
-            workload = sized_workload(NetworkChain.sized(networks), n_rows, setup, shape.acceptance)
+            workload = sized_workload(NetworkChain.sized(networks), n_rows, setup, sized.acceptance)
     elif sizes:
         raise InputError(f"A model has its own sizes: give it or {option(sizes[0])}, not both.")
     elif isinstance(model, QuantumRival) and X is not None:

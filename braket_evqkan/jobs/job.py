@@ -224,8 +224,19 @@ class Job(ABC):
             budget, tags, reservation_arn, poll_timeout, instance, max_minutes, role_arn,
                 image_uri: As for `prediction_job`. None goes back to the default.
         """
-        arguments = dict(locals())
-        self._resume({k: v for k, v in arguments.items() if v is not ... and k != "self"})
+        terms = {
+            "max_cost": max_cost,
+            "budget": budget,
+            "prices": prices,
+            "tags": tags,
+            "reservation_arn": reservation_arn,
+            "poll_timeout": poll_timeout,
+            "instance": instance,
+            "max_minutes": max_minutes,
+            "role_arn": role_arn,
+            "image_uri": image_uri,
+        }
+        self._resume({name: term for name, term in terms.items() if term is not ...})
         return self
 
     @abstractmethod

@@ -15,7 +15,7 @@ from braket_evqkan.circuits.family import Answers, Layout
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.sites import Site, couplers, places
 from braket_evqkan.documents import Matrix, Stored, Vector
-from braket_evqkan.runs.measurer import Probe
+from braket_evqkan.runs.chain import Probe
 
 # Machines differ in the last digits of an angle.
 _SAME_MARK = 1e-6

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,51 +18,13 @@ from braket_evqkan.measurement.decoder import Reading, decode
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolate
 from braket_evqkan.measurement.scores import supports
+from braket_evqkan.runs.chain import Asked, Probe
 from braket_evqkan.runs.outlook import Outlook
 from braket_evqkan.runs.schedule import PlannedRound, shots_per_circuit
-
-if TYPE_CHECKING:
-    from braket_evqkan.runs.survey import SurveyedSite
+from braket_evqkan.runs.survey import SurveyedSite
 
 # No circuit is starved of shots on the word of the exact model.
 _LEAST_SPREAD = 0.2
-
-
-class Label(NamedTuple):
-    """Says in a file what some rows were measured for: which round of which chain, and why."""
-
-    purpose: str = "prediction"
-    chain: int = 0
-    round: int = 0
-
-
-class Asked(NamedTuple):
-    """What is kept of a probe: enough to decode its counts."""
-
-    label: Label
-    paulis: tuple[str, ...]
-    rows: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """Measure `paulis` with the circuits of `family` that have `angles`.
-
-    `shots` [row] are summed over a row's circuits. `rows` are their numbers among those of `label`.
-    `marks` [row] tell a row from others that might get its number, whatever earlier rounds gave.
-    """
-
-    family: Family
-    paulis: tuple[str, ...]
-    angles: tuple[Array, ...]
-    shots: Array
-    rows: Array
-    label: Label = Label()  # noqa: RUF009 (It is a tuple.)
-    marks: Array | None = None
-
-    @property
-    def asked(self) -> Asked:
-        return Asked(self.label, self.paulis, self.rows)
 
 
 class Measurement(NamedTuple):
@@ -109,11 +71,11 @@ class Measurer(ABC):
         self.stage = 0
 
     @property
-    def sites(self) -> "list[SurveyedSite]":
+    def sites(self) -> list[SurveyedSite]:
         """Every site that was tried."""
         return []
 
-    def resume(self, sites: "Sequence[SurveyedSite]", readouts: list[Counts], stage: int) -> None:
+    def resume(self, sites: Sequence[SurveyedSite], readouts: list[Counts], stage: int) -> None:
         """Go on from where a checkpoint left off."""
         self.readouts, self.stage = readouts, stage
 

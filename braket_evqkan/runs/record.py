@@ -24,8 +24,8 @@ from braket_evqkan.measurement.counts import StoredCounts
 from braket_evqkan.measurement.decoder import Reading
 from braket_evqkan.measurement.estimate import Estimate, join_rows
 from braket_evqkan.measurement.readout import Readout
-from braket_evqkan.runs.chain import chunks
-from braket_evqkan.runs.measurer import Asked, Label, Measurement, Probe
+from braket_evqkan.runs.chain import Asked, Label, Probe, chunks
+from braket_evqkan.runs.measurer import Measurement
 from braket_evqkan.runs.older_records import converted
 from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import PredictionPlan

@@ -13,8 +13,8 @@ from braket_evqkan.measurement.bias import bias_factor
 from braket_evqkan.measurement.estimate import Estimate, join_quantities
 from braket_evqkan.measurement.mitigation import Recalibration
 from braket_evqkan.progress import progress
-from braket_evqkan.runs.chain import Chain, Round, Setting, evaluate_all
-from braket_evqkan.runs.measurer import ExactMeasurer, Label, Probe
+from braket_evqkan.runs.chain import Chain, Label, Probe, Round, Setting, evaluate_all
+from braket_evqkan.runs.measurer import ExactMeasurer
 from braket_evqkan.runs.schedule import RowGroup, Schedule
 
 

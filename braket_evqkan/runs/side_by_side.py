@@ -23,9 +23,10 @@ from braket_evqkan.cost.estimate import qpu_fees
 from braket_evqkan.devices.compiler import calibration_circuits
 from braket_evqkan.devices.sampler import Reply, Request, Sampler, SurveyError, Watch
 from braket_evqkan.measurement.counts import Counts
+from braket_evqkan.runs.chain import Probe
 from braket_evqkan.runs.dealing import deal
 from braket_evqkan.runs.manifest import CarriedBundle, Manifest
-from braket_evqkan.runs.measurer import Measurement, Measurer, Probe, stratum_spreads
+from braket_evqkan.runs.measurer import Measurement, Measurer, stratum_spreads
 from braket_evqkan.runs.outlook import Outlook, expected_bias
 from braket_evqkan.runs.schedule import PlannedRound
 from braket_evqkan.runs.setup import DeviceSetup

@@ -12,8 +12,8 @@ from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.decoder import Reading
 from braket_evqkan.measurement.health import Healthy, vouched, working
 from braket_evqkan.measurement.readout import Readout
+from braket_evqkan.runs.chain import Probe
 from braket_evqkan.runs.manifest import CarriedBundle, CarriedProbe, CarriedSite, row_numbers
-from braket_evqkan.runs.measurer import Probe
 from braket_evqkan.runs.schedule import RowShots
 
 

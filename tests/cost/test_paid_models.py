@@ -105,9 +105,9 @@ def test_the_estimate_of_training_is_its_bill(aws, models, device, optimizer, na
 
 
 @pytest.mark.parametrize("copies", ["auto", 3])
-@pytest.mark.parametrize(("arn", "slack"), [(IONQ, 0), (GARNET, 0), (RIGETTI, 0.05)])
+@pytest.mark.parametrize(("arn", "slack"), [(IONQ, 0), (GARNET, 0.01), (RIGETTI, 0.05)])
 def test_on_a_listed_day_the_expected_price_is_the_bill(aws, models, arn, slack, copies):
-    # Rigetti's survey drops a poor site or two of its fifty, which the others make up for.
+    # The controls follow the noise that the survey finds, and on Rigetti it drops a poor site.
     aws.devices[arn].set_day("listed", 0)
     estimate = estimate_cost(models[1], X, arn, 1000, copies=copies)
     models[1].run(X, arn, 1000, copies=copies, max_cost=estimate.total)

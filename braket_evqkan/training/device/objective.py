@@ -11,8 +11,8 @@ from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.model import param_slices
-from braket_evqkan.runs.chain import Round, Setting
-from braket_evqkan.runs.measurer import Measurer, Probe
+from braket_evqkan.runs.chain import Probe, Round, Setting
+from braket_evqkan.runs.measurer import Measurer
 from braket_evqkan.runs.rounds import RoundSequence, measure_round
 from braket_evqkan.runs.schedule import RowGroup
 from braket_evqkan.training.device import shift_rule

@@ -19,7 +19,7 @@ from braket_evqkan.circuits.shape import Shape, split_applies
 from braket_evqkan.circuits.walk import walsh_angles, walsh_signs
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.network.observables import parity_string
-from braket_evqkan.runs.measurer import Probe
+from braket_evqkan.runs.chain import Probe
 
 
 class Slopes(NamedTuple):
