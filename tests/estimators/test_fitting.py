@@ -173,7 +173,7 @@ def test_infinities_are_named():
 def test_two_rows_are_enough_and_one_is_not():
     X = np.array([[0.0], [1.0]])
     low, high = EVQKANRegressor().fit(X, [10, 20]).predict(X)
-    assert 9.99 < low < high < 20.01
+    assert 10 <= low < high <= 20
     assert EVQKANClassifier().fit(X, ["a", "b"]).predict(X).tolist() == ["a", "b"]
     with pytest.raises(InputError, match="at least 2 rows"):
         EVQKANRegressor().fit(X[:1], [10])
