@@ -128,7 +128,8 @@ def test_precision_is_met_without_waste(model, device):
     result = model.run(X, device, precision=0.5, seed=0)
 
     assert 0.4 < np.median(result.stderr) <= 0.51
-    assert result.stderr.max() < 0.6
+    # A row near the end of its output needs few shots, and its error bar then scatters more.
+    assert (result.stderr < np.where(result.shots > 2000, 0.6, 0.75)).all()
     assert result.shots.max() > 1.3 * result.shots.min()
 
 

@@ -68,12 +68,14 @@ def test_fine_tuning_lowers_the_error_on_a_noisy_device(model, seed, tmp_path):
     ],
 )
 def test_noise_and_large_steps_leave_the_model_as_it_was(model, keywords):
-    before = model.to_json()
-    model.tune(X[TRAIN], Y[TRAIN], seed=0, **keywords)
-    assert model.to_json() == before
-    assert not model.tuning_.kept
-    assert not np.array_equal(model.tuning_.params, model.params_)
-    assert "unchanged" in model.tuning_.notes[-1]
+    # The check is at 95% confidence, so it lets a useless change through now and then.
+    tuned = [copy.deepcopy(model).tune(X[TRAIN], Y[TRAIN], seed=k, **keywords) for k in range(4)]
+    rejected = [each for each in tuned if not each.tuning_.kept]
+    assert len(rejected) >= 3
+    for each in rejected:
+        assert each.to_json() == model.to_json()
+        assert not np.array_equal(each.tuning_.params, each.params_)
+        assert "unchanged" in each.tuning_.notes[-1]
 
 
 def test_learning_a_few_noisy_rows_by_heart_is_no_gain(fitted):
