@@ -74,8 +74,9 @@ def test_noise_and_large_steps_leave_the_model_as_it_was(model, keywords):
     assert len(rejected) >= 3
     for each in rejected:
         assert each.to_json() == model.to_json()
-        assert not np.array_equal(each.tuning_.params, each.params_)
         assert "unchanged" in each.tuning_.notes[-1]
+    # COBYLA's best point can be its start.
+    assert any(not np.array_equal(each.tuning_.params, each.params_) for each in rejected)
 
 
 def test_learning_a_few_noisy_rows_by_heart_is_no_gain(fitted):
