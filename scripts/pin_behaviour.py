@@ -3,13 +3,14 @@
     python scripts/pin_behaviour.py > new.txt
     PYTHONPATH=OTHER_CHECKOUT python scripts/pin_behaviour.py > old.txt
 
-It has the public signatures, estimates, seeded emulator results, and what the tests' loopback copy
+It has the signatures, flags, estimates, seeded emulator results, and what the tests' loopback copy
 of Amazon Braket is sent. The models are stored ones. It needs the development dependencies.
 """
 
 import inspect
 import re
 import sys
+from argparse import ArgumentParser, _SubParsersAction
 from collections.abc import Callable, Iterator
 from functools import partial
 from hashlib import sha256
@@ -22,6 +23,7 @@ from pages import DOCS
 
 import braket_evqkan
 from braket_evqkan import EVQKANError, EVQKANRegressor, estimate_cost, jobs, load
+from braket_evqkan.cli.main import build_parser
 from braket_evqkan.cost.ledger import Ledger
 
 X = np.random.default_rng(0).uniform(0.1, 0.9, (12, 1))
@@ -48,6 +50,18 @@ def signatures() -> Iterator[str]:
         public += [value for name, value in inspect.getmembers(kind) if not name.startswith("_")]
     for function in filter(inspect.isfunction, public):
         yield f"{function.__qualname__}{inspect.signature(function)}"
+
+
+def flags(parser: ArgumentParser) -> Iterator[str]:
+    yield " ".join([parser.prog, *sorted(parser._option_string_actions)])
+    for action in parser._actions:
+        if isinstance(action, _SubParsersAction):
+            for command in action.choices.values():
+                yield from flags(command)
+
+
+def sized_price(device: str, rows: int, keywords: dict[str, Any]) -> str:
+    return digest(estimate_cost(None, rows, device, **keywords).to_json())
 
 
 def model(n_layers: int) -> Any:
@@ -88,7 +102,12 @@ def main() -> None:
     import_module("conftest")  # It replaces the user's AWS settings with dummy ones.
     servers = import_module("tests.fake_aws.server").Servers()
     stage = import_module("tests.fake_aws.rehearsal").Stage(servers)
-    print(*sorted(set(signatures())), sep="\n")
+    print(*sorted(set(signatures())), *flags(build_parser()), sep="\n")
+    others = [{"paper_protocol": True}, {"job": True, "n_layers": 3}]
+    for case in product(
+        ("rigetti", "ionq", "iqm", "aqt", "sv1"), (50, 10**6), RUNS + TUNINGS + others
+    ):
+        print(*case, attempt(sized_price, *case))
     with servers:
         for layers, device, keywords in product((1, 2), ("rigetti", "ionq"), RUNS + TUNINGS):
             print(layers, device, keywords)
