@@ -49,7 +49,9 @@ def signatures() -> Iterator[str]:
     for kind in [each for each in public if inspect.isclass(each)]:
         public += [value for name, value in inspect.getmembers(kind) if not name.startswith("_")]
     for function in filter(inspect.isfunction, public):
-        yield f"{function.__qualname__}{inspect.signature(function)}"
+        for place, each in enumerate(inspect.signature(function).parameters.values()):
+            where = "*" if each.kind is each.KEYWORD_ONLY else place
+            yield f"{function.__qualname__} {where} {each.name}={each.default!r}"
 
 
 def flags(parser: ArgumentParser) -> Iterator[str]:

@@ -14,14 +14,13 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from braket_evqkan import show_progress
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.files import write_atomically
+from braket_evqkan.options import Payment, RunOptions
 from braket_evqkan.paper.attempts import CLASSIFICATION, REFERENCES, run_attempts
 from braket_evqkan.paper.reproduce import reproduce, reproduce_on_device
 from braket_evqkan.paper.results import TextTable, device_table
 from braket_evqkan.paper.studies import SIZES, STUDIES, ScoredRow, StudySettings, score_rows
 from braket_evqkan.paper.tasks import FUNCTIONS
-from braket_evqkan.runs.options import RunOptions
 
 PAGE = Path(__file__).parent.parent / "docs" / "paper.md"
 BLOCK = re.compile(r"<!-- begin ([\w-]+) -->\n(.*?)\n\n<!-- end -->", re.DOTALL)

@@ -12,10 +12,8 @@ import pytest
 
 import braket_evqkan
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost, jobs, plots
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.model.presets import Hyperparameters
-from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.training.device.options import UNSUPPORTED, TuneOptions
+from braket_evqkan.options import UNSUPPORTED, Payment, RunOptions, TuneOptions
 
 ROOT = Path(__file__).parent.parent
 

@@ -1,3 +1,1 @@
 """From angles to circuits: families of them, and the three syntheses of a network."""
-
-SYNTHESES = ("toffoli", "compact", "split")

@@ -6,7 +6,6 @@ from functools import cache, cached_property, reduce
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.circuits import SYNTHESES
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.family import Answers, Controls, Family, Layout
 from braket_evqkan.circuits.gates import Gate, gate, gate_matrix, rotation, to_z_basis
@@ -14,6 +13,7 @@ from braket_evqkan.circuits.ladder import select_ry
 from braket_evqkan.circuits.walk import walk
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.network import postselected_states
+from braket_evqkan.options import SYNTHESES
 
 STARTS = ("uniform", "ry", "ry_rx")
 MAX_GATES = 500_000

@@ -11,7 +11,7 @@ from braket_evqkan.cli.output import add_json_option, note, print_json, print_ta
 from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, read_rows, source_file
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.files import check_output, write_atomically
-from braket_evqkan.runs.options import SYNTHESES, RunOptions
+from braket_evqkan.options import SYNTHESES, RunOptions
 
 if TYPE_CHECKING:
     from braket_evqkan.arrays import Array
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "is drawn or exported",
     )
     parser.add_argument(
-        "--synthesis", choices=SYNTHESES, help="show only this form of the circuits"
+        "--synthesis", choices=("auto", *SYNTHESES), help="show only this form of the circuits"
     )
     parser.add_argument(
         "--no-native",
@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
         if args.qasm:
             return _export(entries, args.qasm, args.dialect, [args.model, source_file(args.data)])
         _draw(entries)
-    syntheses = [args.synthesis] if args.synthesis else [s for s in SYNTHESES if s != "auto"]
+    syntheses = [args.synthesis] if args.synthesis else SYNTHESES
     rows = [_figures(model, x, d, s, args.native) for d in devices for s in syntheses]
     return print_json(rows) if args.json else _tabulate(rows)
 
@@ -104,8 +104,8 @@ def _features(model: "Model", args: argparse.Namespace) -> "Array":
 def _circuits(
     model: "Model", x: "Array", device: str, synthesis: str, native: bool
 ) -> "list[RowCircuit]":
-    from braket_evqkan.cost.payment import Payment
     from braket_evqkan.model.predictor import row_circuits
+    from braket_evqkan.options import Payment
     from braket_evqkan.runs.setup import DeviceSetup
 
     options = RunOptions(device, synthesis=synthesis, native=native)

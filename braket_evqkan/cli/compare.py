@@ -10,7 +10,7 @@ import textwrap
 from itertools import chain
 
 from braket_evqkan.cli.fit import read_training, with_roles
-from braket_evqkan.cli.options import add_payment_options, copies, payment_keywords, whole_number
+from braket_evqkan.cli.options import PAYING, add_flags, typed_options, whole_number
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
 from braket_evqkan.cli.table_options import (
     DATA_HELP,
@@ -73,14 +73,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--effort", type=int, default=1, metavar="N", help="train the rivals N times as long"
     )
     parser.add_argument("--device", help="also run the quantum methods here, as in evqkan predict")
-    parser.add_argument(
-        "--copies", type=copies, default="auto", metavar="N", help="as in evqkan predict"
-    )
     parser.add_argument("--task", choices=["regression", "classification"], help="as in evqkan fit")
     parser.add_argument("--group", metavar="COLUMN", help="as in evqkan fit")
     parser.add_argument("--jobs", type=int, metavar="N", help="processes (default: one a core)")
     add_json_option(parser)
-    add_payment_options(parser)
+    add_flags(parser, ["copies", *PAYING])
     add_table_options(parser)
     parser.set_defaults(weight=None, order_by=None)
 
@@ -124,13 +121,12 @@ def run(args: argparse.Namespace) -> int:
         task="classification" if classify else "regression",
         groups=rows.groups,
         folder=args.output,
-        copies=args.copies,
         jobs=args.jobs,
         command=shlex.join(["evqkan", *args.words]),
         qubits=args.qubits and [*chain(*args.qubits)],
         layers=args.layers and [*chain(*args.layers)],
         shots=args.shots and [*chain(*args.shots)],
-        **payment_keywords(args),
+        **typed_options(args, ["copies", *PAYING]),
     )
     table = study.table
     if args.json:

@@ -6,13 +6,13 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from braket_evqkan.cli.options import (
-    add_measurement_options,
-    add_optimizer_options,
-    add_price_options,
-    measurement_keywords,
-    optimizer_keywords,
-    payment_keywords,
+    MEASURING,
+    PAYING,
+    PRICING,
+    TRAINING,
+    add_flags,
     read_examples,
+    typed_options,
 )
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
 from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, read_rows
@@ -73,12 +73,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="its maximum runtime (default: a job's own)",
     )
-    add_measurement_options(parser)
-    add_optimizer_options(parser)
-    add_price_options(parser).add_argument(
-        "--max-cost",
-        metavar="USD",
-        help="find the precision that this much money buys, and where money stops helping",
+    add_flags(
+        parser,
+        [*MEASURING, *TRAINING, *PRICING, "max_cost"],
+        max_cost="find the precision that this much money buys, and where money stops helping",
     )
     add_table_options(parser)
 
@@ -89,10 +87,8 @@ def run(args: argparse.Namespace) -> None:
     from braket_evqkan.estimators.costing import ModelSizes, estimate_cost
 
     sizes = (field.name for field in fields(ModelSizes))
-    names = (*sizes, "paper_protocol", "job", "instance", "job_minutes")
-    keywords = {name: value for name in names if (value := getattr(args, name)) is not None}
-    keywords |= measurement_keywords(args) | optimizer_keywords(args) | payment_keywords(args)
-    keywords |= _model_and_rows(args)
+    names = [*sizes, "paper_protocol", "job", "instance", "job_minutes"]
+    keywords = typed_options(args, names + MEASURING + TRAINING + PAYING) | _model_and_rows(args)
 
     estimates, budgets, refusals = {}, {}, {}
     for device in args.devices or ARNS:
@@ -147,7 +143,7 @@ def _model_and_rows(args: argparse.Namespace) -> dict[str, Any]:
     model = load_evqkan(args.model) if args.model else None
     if not args.data:
         return {"model": model, "X": args.rows}
-    if not (args.from_scratch or optimizer_keywords(args)):
+    if not (args.from_scratch or typed_options(args, TRAINING)):
         return {"model": model, "X": read_rows(args.data, args, schema=model and model.schema_)}
     X, y = read_examples(model, args.data, args)
     return {"model": clone(model) if args.from_scratch else model, "X": X, "y": y}
@@ -167,7 +163,7 @@ def _plan_budget(terms: dict[str, Any], args: argparse.Namespace) -> "BudgetPlan
 
     if args.shots or args.precision:
         raise InputError("--max-cost chooses the precision. Leave out --shots and --precision.")
-    if args.from_scratch or args.paper_protocol or optimizer_keywords(args):
+    if args.from_scratch or args.paper_protocol or typed_options(args, TRAINING):
         raise InputError("--max-cost plans predictions. To price training, leave it out.")
     others = {name: value for name, value in terms.items() if name != "precision"}
     model, X = terms["model"], terms["X"]

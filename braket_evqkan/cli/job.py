@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 from braket_evqkan.cli.job_submit import (
     add_record_option,
     add_submit_arguments,
-    add_term_options,
     check_targets,
     describe,
-    term_keywords,
 )
-from braket_evqkan.cli.options import add_price_options, payment_keywords
+from braket_evqkan.cli.options import INSTANCE, PAYING, PRICING, add_flags, typed_options
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
 from braket_evqkan.errors import EVQKANError, InputError
 
@@ -54,15 +52,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_record_option(commands["result"])
     resume = commands["resume"]
-    money = add_price_options(resume)
-    money.add_argument("--max-cost", metavar="USD", help="a new cap, for all attempts together")
-    money.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
-    money.add_argument(
+    terms = [*PRICING, "max_cost", "budget", *INSTANCE]
+    add_flags(resume, terms, ["debias"], max_cost="a new cap, for all attempts together")
+    resume.add_argument(
         "--no-reservation",
         action="store_true",
         help="leave the reservation, and go on at on-demand prices",
     )
-    add_term_options(resume)
 
 
 def run(args: argparse.Namespace) -> int | None:
@@ -144,7 +140,7 @@ def _resume(args: argparse.Namespace) -> None:
     if args.debias:
         raise InputError("A job keeps its debiasing, or the lack of it. Leave out --debias.")
     changes: dict[str, Any] = {"reservation_arn": None} if args.no_reservation else {}
-    job = open_job(args.job).resume(**changes | payment_keywords(args) | term_keywords(args))
+    job = open_job(args.job).resume(**changes | typed_options(args, PAYING + INSTANCE))
     _show_id(job, args)
 
 

@@ -3,14 +3,16 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from braket_evqkan.cli.options import (
-    add_tune_options,
-    optimizer_keywords,
+    INSTANCE,
+    RUNNING,
+    TRAINING,
+    add_flags,
     read_examples,
-    run_keywords,
     tune_keywords,
+    typed_options,
 )
 from braket_evqkan.cli.table_options import (
     DATA_HELP,
@@ -19,14 +21,11 @@ from braket_evqkan.cli.table_options import (
     read_rows,
     source_file,
 )
-from braket_evqkan.cost.prices import DEFAULT_INSTANCE
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import check_output
 
 if TYPE_CHECKING:
     from braket_evqkan.jobs import JobSpec
-
-_TERMS = ("instance", "max_minutes", "role_arn", "image_uri")
 
 
 def add_submit_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +56,7 @@ def add_submit_arguments(parser: argparse.ArgumentParser) -> None:
     how.add_argument(
         "--local", action="store_true", help="run the job on this computer, with no AWS"
     )
-    add_term_options(parser)
-    add_tune_options(parser)
+    add_flags(parser, RUNNING + TRAINING + INSTANCE)
     add_table_options(parser)
 
 
@@ -68,34 +66,6 @@ def add_record_option(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="also write a prediction's counts to this file, for plot, report and runs analyse",
     )
-
-
-def add_term_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the job's instance")
-    group.add_argument(
-        "--instance",
-        metavar="TYPE",
-        help=f"the machine that runs the job ({DEFAULT_INSTANCE} unless given)",
-    )
-    group.add_argument(
-        "--max-minutes",
-        type=int,
-        metavar="N",
-        help="the job's maximum runtime, which the cap must cover (by default at least an hour, "
-        "and longer for many tasks or a device that closes)",
-    )
-    group.add_argument(
-        "--role-arn",
-        metavar="ARN",
-        help="the IAM role that the job runs as, if not Braket's default",
-    )
-    group.add_argument(
-        "--image-uri", metavar="URI", help="the job's container image, if not Braket's base image"
-    )
-
-
-def term_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in _TERMS if getattr(args, name) is not None}
 
 
 def check_targets(
@@ -114,7 +84,7 @@ def check_targets(
 
 
 def describe(args: argparse.Namespace) -> "JobSpec":
-    training, optimizer = args.train or args.from_scratch, optimizer_keywords(args)
+    training, optimizer = args.train or args.from_scratch, typed_options(args, TRAINING)
     if optimizer and not training:
         flag = next(iter(optimizer)).replace("_", "-")
         raise InputError(f"--{flag} is for training. Add --train, or leave it out.")
@@ -136,8 +106,8 @@ def describe(args: argparse.Namespace) -> "JobSpec":
     from braket_evqkan.jobs import prediction_job, training_job
 
     model = load_evqkan(args.model)
-    keywords = tune_keywords(args) if training else run_keywords(args)
-    keywords |= term_keywords(args) | {"script": args.script}
+    keywords = tune_keywords(args) if training else typed_options(args, RUNNING)
+    keywords |= typed_options(args, INSTANCE) | {"script": args.script}
     if not training:
         table = read_rows(args.data, args, text=args.keep, schema=model.schema_)
         return prediction_job(model, table, keep=args.keep, **keywords)

@@ -1,19 +1,39 @@
-"""The options of every command that runs a model with shots."""
+"""The flags that commands share, which are made from the declarations in `options`."""
 
 import argparse
 import re
 import shlex
-from dataclasses import fields
+from collections.abc import Callable, Collection
 from typing import Any
 
 from braket_evqkan.cli.table_options import read_labelled
 from braket_evqkan.errors import InputError
-from braket_evqkan.runs.options import DEFAULT_SHOTS, SYNTHESES, RunOptions
-from braket_evqkan.training.device.options import OPTIMIZERS, UNSUPPORTED, TuneOptions
+from braket_evqkan.options import (
+    UNSUPPORTED,
+    JobTerms,
+    Payment,
+    RunOptions,
+    TuneOptions,
+    declarations,
+    not_none,
+)
 
 # Keywords whose flag is not simply their name with hyphens.
 _FLAGS = {"prices": "price", "tags": "tag", "groups": "group", "sample_weight": "weight"}
 _OPPOSITES = {"resume": "--new-run", "keep_outliers": "--drop-outliers"}
+
+MEASURING = [name for name in declarations(RunOptions) if name != "device"]
+PAYING = [name for name in declarations(Payment) if name not in ("ledger", "run_id")]
+PRICING = ["prices", "debias", "reservation_arn"]
+TRAINING = [*declarations(TuneOptions)]
+INSTANCE = [name for name in declarations(JobTerms) if name not in declarations(Payment)]
+RUNNING = ["device", *MEASURING, *PAYING]
+_HEADINGS = {
+    "shots and mitigation": MEASURING,
+    "paid devices": PAYING,
+    "training from shots": TRAINING,
+    "the job's instance": INSTANCE,
+}
 
 
 def as_flag(name: str, value: object) -> str:
@@ -31,84 +51,6 @@ def as_flag(name: str, value: object) -> str:
         value = [f"{key}={item}" for key, item in value.items()]
     values = value if isinstance(value, list) else [value]
     return " ".join(f"--{flag} {shlex.quote(str(item))}" for item in values)
-
-
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `run_keywords` reads: those of the measurement and of its payment."""
-    parser.add_argument(
-        "--device",
-        default="exact",
-        help="where to run; evqkan devices lists them all. Free: exact (the default), local, an "
-        "emulator such as emulator:rigetti, or emulator:FILE; add :rough or :bad to an emulator "
-        "for a worse day than its chip lists. Paid: a name such as ionq or sv1, or a device's ARN",
-    )
-    add_measurement_options(parser)
-    add_payment_options(parser)
-
-
-def add_measurement_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `measurement_keywords` reads: all of `RunOptions` but the device."""
-    group = parser.add_argument_group("shots and mitigation")
-    amount = group.add_mutually_exclusive_group()
-    amount.add_argument(
-        "--shots",
-        type=int,
-        metavar="N",
-        help=f"shots for each row and measurement setting (on a device, {DEFAULT_SHOTS:,})",
-    )
-    amount.add_argument(
-        "--precision",
-        type=float,
-        metavar="E",
-        help="choose each row's shots for a standard error of E, in the target's units or as "
-        "a class probability",
-    )
-    group.add_argument(
-        "--copies",
-        type=copies,
-        default="auto",
-        metavar="N",
-        help="run at most N circuits side by side on the chip (default: as many as fit)",
-    )
-    group.add_argument(
-        "--synthesis",
-        choices=SYNTHESES,
-        default="auto",
-        help="the form of the circuits (default: auto, which takes the cheapest that applies)",
-    )
-    group.add_argument(
-        "--seed",
-        type=int,
-        metavar="N",
-        help="make a free device's shots, and a pilot's rows, the same each time",
-    )
-    group.add_argument("--sample", type=int, metavar="N", help="run a pilot on N of the rows")
-    group.add_argument(
-        "--no-native",
-        dest="native",
-        action="store_false",
-        help="send plain gates for the provider's compiler",
-    )
-    group.add_argument(
-        "--no-readout-correction",
-        dest="readout_correction",
-        action="store_false",
-        help="neither measure nor undo a noisy device's readout errors",
-    )
-    group.add_argument(
-        "--extrapolation",
-        type=noise_scales,
-        default=(),
-        metavar="SCALES",
-        help="extrapolate to zero noise from these odd noise scales, such as 1,3",
-    )
-    group.add_argument(
-        "--reference-rows",
-        type=int,
-        default=0,
-        metavar="N",
-        help="measure N extra rows with known outputs and recalibrate by them",
-    )
 
 
 def whole_number(text: str) -> int:
@@ -129,93 +71,8 @@ def whole_number(text: str) -> int:
         ) from None
 
 
-def copies(text: str) -> int | str:
-    return text if text == "auto" else whole_number(text)
-
-
 def noise_scales(text: str) -> tuple[int, ...]:
     return tuple(int(scale) for scale in text.split(","))
-
-
-def measurement_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    return {f.name: getattr(args, f.name) for f in fields(RunOptions) if f.name != "device"}
-
-
-def run_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """Return the keywords for `model.run`."""
-    return {"device": args.device} | measurement_keywords(args) | payment_keywords(args)
-
-
-_NAMES = ("max_cost", "budget", "debias", "reservation_arn", "resume", "poll_timeout", "s3_folder")
-
-
-def add_price_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """Add the options that change what a run costs."""
-    group = parser.add_argument_group("paid devices")
-    group.add_argument(
-        "--price",
-        dest="prices",
-        metavar="RATE=USD",
-        type=_pair,
-        action="append",
-        help="replace a list price: per_shot, per_task, per_minute or instance_per_hour, "
-        "or one device's, as ionq.per_shot",
-    )
-    group.add_argument(
-        "--debias", action="store_true", default=None, help="use IonQ's debiasing (more shots)"
-    )
-    group.add_argument(
-        "--reservation-arn", metavar="ARN", help="run in this reservation (its fee is not capped)"
-    )
-    return group
-
-
-def add_payment_options(parser: argparse.ArgumentParser) -> None:
-    group = add_price_options(parser)
-    group.add_argument(
-        "--max-cost", metavar="USD", help="the most that this run may cost; a paid device needs it"
-    )
-    group.add_argument("--budget", metavar="USD", help="the most that all runs may cost together")
-    group.add_argument(
-        "--tag",
-        dest="tags",
-        metavar="NAME=VALUE",
-        type=_pair,
-        action="append",
-        help="put this AWS tag on every task; may be repeated",
-    )
-    which = group.add_mutually_exclusive_group()
-    which.add_argument(
-        "--resume",
-        metavar="RUN",
-        help="continue this run, or get a finished one's results again for free",
-    )
-    which.add_argument(
-        "--new-run",
-        dest="resume",
-        action="store_const",
-        const=False,
-        help="pay for new shots even if the same work has been run, or another run on the device "
-        "is unfinished",
-    )
-    group.add_argument(
-        "--poll-timeout",
-        metavar="SECONDS",
-        type=float,
-        help="stop waiting, and leave tasks queued, after this long without a result",
-    )
-    group.add_argument(
-        "--s3-folder",
-        metavar="URI",
-        help="where Braket stores results: s3://amazon-braket-NAME/FOLDER",
-    )
-
-
-def payment_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The options that were given, as JSON-able keywords of `Payment`."""
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    pairs = {name: dict(given[name]) for name in ("prices", "tags") if name in given}
-    return {name: given[name] for name in _NAMES if name in given} | pairs
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -225,49 +82,58 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def add_tune_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `tune_keywords` reads: the optimiser, device, shots and payment."""
-    add_optimizer_options(parser)
-    add_run_options(parser)
-    for action in parser._actions:
-        if action.dest in UNSUPPORTED:  # Left in, so that whoever tries one is told why not.
-            action.help = argparse.SUPPRESS
+# How a value is read, by what it looks like in the help. Any other is text.
+_READERS: dict[str, Callable[[str], object]] = {
+    "N": whole_number,
+    "N|auto": lambda text: text if text == "auto" else whole_number(text),
+    "SCALES": noise_scales,
+    **dict.fromkeys(["E", "R", "SECONDS"], float),
+    **dict.fromkeys(["RATE=USD", "NAME=VALUE"], _pair),
+}
 
 
-def add_optimizer_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `optimizer_keywords` reads: those of `TuneOptions`."""
-    group = parser.add_argument_group("training from shots")
-    group.add_argument(
-        "--optimizer",
-        choices=OPTIMIZERS,
-        help="how to train (default: gauss-newton; adam for the paper preset or a learning rate)",
-    )
-    for name, summary in [
-        ("steps", "the number of training steps, or the most trials for COBYLA"),
-        ("batch-size", "the number of rows measured in each training step"),
-        ("shift-shots", "the shots for each shifted row and setting"),
-        ("check-rows", "held-out rows on which the result must beat the start; 0 for no check"),
-    ]:
-        group.add_argument(f"--{name}", type=int, metavar="N", help=summary)
-    group.add_argument(
-        "--learning-rate",
-        type=float,
-        metavar="R",
-        help="the first step of adam, spsa or cobyla (default: chosen from the model)",
-    )
+def add_flags(
+    parser: argparse.ArgumentParser,
+    names: Collection[str],
+    hidden: Collection[str] = (),
+    **helps: str,
+) -> None:
+    """Add a flag for each of the options `names`. `helps` say what one means to this command."""
+    groups = {heading: parser.add_argument_group(heading) for heading in _HEADINGS}
+    for name in names:
+        default, declared = declarations()[name]
+        group: Any = next((groups[h] for h, own in _HEADINGS.items() if name in own), parser)
+        about = re.sub(r"`(\w+)`", lambda word: as_flag(word[1], ...), declared.about.rstrip("."))
+        about = helps.get(name) or declared.flag_help or about[0].lower() + about[1:]
+        how: dict[str, Any] = {"dest": name, "help": argparse.SUPPRESS if name in hidden else about}
+        if not declared.metavar:
+            group.add_argument(
+                as_flag(name, not default), action="store_const", const=not default, **how
+            )
+            continue
+        how |= {"metavar": declared.metavar, "type": _READERS.get(declared.metavar)}
+        if declared.metavar.startswith("{"):
+            how["choices"] = declared.metavar.strip("{}").split(",")
+        if "=" in declared.metavar:
+            how |= {"action": "append", "help": f"{about}; may be repeated"}
+        if name == "resume":
+            group = group.add_mutually_exclusive_group()
+            new = "pay for new shots even if the same work has been run, or another is unfinished"
+            group.add_argument("--new-run", dest=name, action="store_const", const=False, help=new)
+        group.add_argument(as_flag(name, ...), default=default if name == "device" else None, **how)
 
 
-def optimizer_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The options that were given, as keywords of `TuneOptions`."""
-    given = {field.name: getattr(args, field.name) for field in fields(TuneOptions)}
-    return {name: value for name, value in given.items() if value is not None}
+def typed_options(args: argparse.Namespace, names: Collection[str]) -> dict[str, Any]:
+    """Those of the options `names` that were typed, as keywords."""
+    typed = not_none({name: getattr(args, name, None) for name in names})
+    return {name: dict(each) if isinstance(each, list) else each for name, each in typed.items()}
 
 
 def tune_keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Return the keywords for `model.tune`."""
-    keywords = optimizer_keywords(args) | run_keywords(args)
+    keywords = typed_options(args, TRAINING + RUNNING)
     for name, advice in UNSUPPORTED.items():
-        if keywords.pop(name):
+        if keywords.pop(name, None):
             raise InputError(f"Training does not take {as_flag(name, ...)}. {advice}")
     return keywords
 

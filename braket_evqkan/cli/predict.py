@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from braket_evqkan.cli.options import add_run_options, run_keywords
+from braket_evqkan.cli.options import RUNNING, add_flags, typed_options
 from braket_evqkan.cli.output import note
 from braket_evqkan.cli.table_options import (
     DATA_HELP,
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also keep every count in this file, for plot, report and runs analyse",
     )
     add_columns_option(parser, "--keep", "copy this column, such as an ID, to the output")
-    add_run_options(parser)
+    add_flags(parser, RUNNING)
     add_table_options(parser)
 
 
@@ -39,19 +39,15 @@ def run(args: argparse.Namespace) -> int:
     # Not through an estimator: importing scikit-learn would take longer than all the rest.
     import pandas as pd
 
-    from braket_evqkan.cost.payment import Payment
     from braket_evqkan.devices.profile import emulated_file
-    from braket_evqkan.keywords import pick
     from braket_evqkan.model.file import ModelFile
     from braket_evqkan.model.predictor import plan_prediction
-    from braket_evqkan.runs.options import RunOptions
     from braket_evqkan.runs.predict import predict
-    from braket_evqkan.runs.setup import DeviceSetup
+    from braket_evqkan.runs.setup import resolve
     from braket_evqkan.tables import check_table_output, write_table
     from braket_evqkan.tables.names import find_columns
 
-    keywords = run_keywords(args)
-    options, payment = pick(RunOptions, keywords), pick(Payment, keywords)
+    setup, payment = resolve(typed_options(args, RUNNING))
     inputs = [args.model, source_file(args.data), emulated_file(args.device)]
     check_table_output(args.output, inputs)
     if args.record is not None:
@@ -61,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
     model = ModelFile.read(args.model).model
     table = read_rows(args.data, args, text=args.keep, schema=model.schema)
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
-    plan = plan_prediction(model, table, DeviceSetup.resolve(options, payment))
+    plan = plan_prediction(model, table, setup)
     del table  # A large table and its output need not be in memory together.
     result = predict(plan, payment, args.record)
     unreliable = plan.profile.paid and (result.device_failed or result.agreement.poor)

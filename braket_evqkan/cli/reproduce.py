@@ -8,10 +8,10 @@ command goes on where an interrupted run stopped.
 import argparse
 from dataclasses import asdict
 
-from braket_evqkan.cli.options import add_payment_options, payment_keywords
+from braket_evqkan.cli.options import PAYING, add_flags, typed_options
 from braket_evqkan.cli.output import add_json_option, print_json, print_table
 from braket_evqkan.errors import InputError
-from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
+from braket_evqkan.options import DEFAULT_SHOTS, RunOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -85,12 +85,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the default preset's shots for each test point; every method gets the dollars that "
         f"those cost, or more if one needs it (default: {DEFAULT_SHOTS:,})",
     )
-    add_payment_options(parser)
+    add_flags(parser, PAYING)
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from braket_evqkan.cost.payment import Payment
+    from braket_evqkan.options import Payment
     from braket_evqkan.paper.reproduce import reproduce, reproduce_on_device
     from braket_evqkan.paper.results import device_table, lay_out
     from braket_evqkan.paper.studies import STUDIES, StudySettings
@@ -99,7 +99,11 @@ def run(args: argparse.Namespace) -> None:
         args.attempts, args.train_size, args.max_iter, args.boundary, args.growing_grid
     )
     names = list(STUDIES) if args.study == "all" else [args.study]
-    paying, work, measured = payment_keywords(args), {"jobs": args.jobs, "redo": args.redo}, None
+    paying, work, measured = (
+        typed_options(args, PAYING),
+        {"jobs": args.jobs, "redo": args.redo},
+        None,
+    )
     if args.device is None and (paying or args.shots is not None):
         raise InputError("Shots and payment are for a run on a device. Add --device.")
     if args.device is not None and args.study != "table1":

@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from braket_evqkan.cli.options import add_tune_options, read_examples, tune_keywords
+from braket_evqkan.cli.options import RUNNING, TRAINING, add_flags, read_examples, tune_keywords
 from braket_evqkan.cli.output import add_json_option, print_json
 from braket_evqkan.cli.table_options import DATA_HELP, add_table_options, source_file
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import check_output
+from braket_evqkan.options import UNSUPPORTED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--checkpoint", metavar="FILE", help="keep the progress here, and resume if it exists"
     )
     add_json_option(parser)
-    add_tune_options(parser)
+    add_flags(parser, RUNNING + TRAINING, UNSUPPORTED)  # Whoever tries one is told why not.
     add_table_options(parser)
 
 

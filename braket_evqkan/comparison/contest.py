@@ -22,7 +22,6 @@ from braket_evqkan.comparison.hardware import OK, Entry, Heat, Outcome, measure
 from braket_evqkan.comparison.methods import HAS_QUBITS, QUANTUM, QuantumFit, fit_quantum
 from braket_evqkan.comparison.study import REFERENCE, STUDY_FILE, About, Study, results_frame
 from braket_evqkan.comparison.workers import in_parallel
-from braket_evqkan.cost.payment import Payment, PaymentKeywords
 from braket_evqkan.errors import DataWarning, InputError, option, require_choice, require_count
 from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.baselines import BASELINES, baseline
@@ -31,10 +30,17 @@ from braket_evqkan.estimators.holdout import MIN_ROWS, Fold, split_rows
 from braket_evqkan.estimators.inputs import holds_classes
 from braket_evqkan.estimators.regressor import EVQKANRegressor
 from braket_evqkan.files import PathLike
-from braket_evqkan.keywords import pick, spelled_out
 from braket_evqkan.model.related import related_groups
 from braket_evqkan.network.architecture import MAX_QUBITS, MIN_QUBITS
-from braket_evqkan.runs.options import DEFAULT_SHOTS, MAX_SHOTS, RunOptions
+from braket_evqkan.options import (
+    DEFAULT_SHOTS,
+    MAX_SHOTS,
+    Payment,
+    PaymentKeywords,
+    RunOptions,
+    pick,
+    spelled_out,
+)
 from braket_evqkan.runs.record import LIBRARIES
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.tables import Schema, write_table
@@ -84,7 +90,7 @@ class _Fitted(NamedTuple):
         return "{method}-{qubits}q-{layers}l-seed{seed}".format(**self.row)
 
 
-@spelled_out(Payment)
+@spelled_out
 def compare(
     X: Data,
     y: Data,

@@ -15,14 +15,13 @@ from braket_evqkan.comparison.workers import in_parallel
 from braket_evqkan.cost.cap import CapError, cap_of
 from braket_evqkan.cost.estimate import CostEstimate, price_plan
 from braket_evqkan.cost.ledger import Ledger, RunSummary
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.check import CircuitError
 from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.money import ZERO, dollars, exactly
+from braket_evqkan.options import Payment, RunOptions
 from braket_evqkan.progress import progress
-from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import PredictionPlan
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.result import RunResult

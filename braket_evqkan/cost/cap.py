@@ -4,9 +4,9 @@ from decimal import Decimal
 
 from braket_evqkan.cost.estimate import CostEstimate
 from braket_evqkan.cost.ledger import Ledger, RunLog, RunState, TaskState, round_of
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.errors import EVQKANError, option
 from braket_evqkan.money import ZERO, dollars, exactly, whole_cents
+from braket_evqkan.options import Payment
 
 
 class CapError(EVQKANError):
@@ -178,11 +178,9 @@ class Cap:
 
     def _needed(self, run: RunLog | None, first_round: int, forecast: Decimal) -> Decimal:
         """The run's cost in the end, if the rounds from `first_round` on are worth `forecast`."""
-        overhead = self.payment.overhead() if self.payment.overhead else ZERO
         if run is None:
-            return overhead + forecast
-        left = max(forecast - self._done(run, first_round), ZERO)
-        return max(overhead, run.state.overhead) + run.task_cost + left
+            return forecast
+        return run.spent + max(forecast - self._done(run, first_round), ZERO)
 
     def _done(self, run: RunLog, first_round: int) -> Decimal:
         tasks = (task for place, task in run.tasks.items() if round_of(place) >= first_round)

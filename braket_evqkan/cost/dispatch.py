@@ -25,7 +25,6 @@ from braket_evqkan.cost.ledger import (
     OPEN_STATES,
     SEARCH_LAG,
     RunLog,
-    RunState,
     TaskState,
     is_proved_absent,
     start_of,
@@ -42,7 +41,7 @@ from braket_evqkan.devices.executor import (
     UnavailableError,
 )
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.money import ZERO, dollars, whole_cents
+from braket_evqkan.money import ZERO, dollars
 from braket_evqkan.progress import progress
 
 MAX_ATTEMPTS = 3
@@ -302,7 +301,6 @@ class Dispatcher:
         known = self._run.task(task.place)
         if known.state != "SENDING" and self._is_outdated(task):
             return
-        record_overhead(self._run, self._cap)
         planned, cost = self._prices(task)
         self._cap.allow(self._run, max(cost - known.cost, ZERO))
         payload = self._tasks.payload(task)
@@ -417,19 +415,8 @@ class Dispatcher:
                 f"No task has ended for {self._timeout:,g} seconds, the poll timeout. "
                 f"The oldest that is still waiting is {oldest.arn}."
             )
-        if self._cap.payment.overhead:  # Waiting costs money too.
-            record_overhead(self._run, self._cap)
-            self._cap.allow(self._run, ZERO)
         time.sleep(min(seconds, max(left, FIRST_WAIT)))
 
     @property
     def _timeout(self) -> float:
         return self._cap.payment.poll_timeout
-
-
-def record_overhead(run: RunLog, cap: Cap) -> None:
-    if (
-        cap.payment.overhead
-        and (overhead := whole_cents(cap.payment.overhead())) > run.state.overhead
-    ):
-        run.update(RunState(overhead=overhead))

@@ -1,6 +1,5 @@
 """The price of a plan, by arithmetic alone."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -9,22 +8,22 @@ from math import ceil
 from typing import Any
 
 from braket_evqkan.cost.batching import Bundle, Packing, TaskGroup, Workload
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import (
     PRICES_DATE,
     SIMULATOR_MINIMUM_SECONDS,
     Price,
-    find_price,
+    device_price,
     instance_cost,
     reserved_hour,
 )
+from braket_evqkan.cost.terms import open_hours
 from braket_evqkan.devices.profile import UNLIMITED, Profile
-from braket_evqkan.devices.windows import Windows
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import option
 from braket_evqkan.money import ZERO, dollars, whole_cents
+from braket_evqkan.options import MAX_JOB_MINUTES, JobTerms, Payment
 
-DEFAULT_JOB_MINUTES, MAX_JOB_MINUTES = 60, 5 * 24 * 60
+DEFAULT_JOB_MINUTES = 60
 # A job's default runtime, in multiples of the time that its tasks are guessed to take.
 SAFETY_FACTOR = 4
 
@@ -139,13 +138,6 @@ def price_table(estimates: Sequence[CostEstimate]) -> list[list[str]]:
     return [*lines, [total, *(dollars(estimate.total) for estimate in estimates)]]
 
 
-def device_price(profile: Profile, payment: Payment, advertised: Decimal = ZERO) -> Price:
-    """Tasks cost nothing on a free device, and nothing more inside a reservation."""
-    if not profile.paid or payment.reservation_arn:
-        return Price()
-    return find_price(str(profile.arn), payment.prices, advertised)
-
-
 def packing_for(profile: Profile, price: Price) -> Packing:
     fee_in_shots = int(price.per_task / price.per_shot) if price.per_shot else UNLIMITED
     fee_in_shots *= bool(price.per_task)
@@ -179,12 +171,10 @@ def price_plan(
     plan: Workload,
     payment: Payment | None = None,
     *,
-    instance: str | None = None,
-    job_minutes: int | None = None,
     price: Price | None = None,
     packing: Packing | None = None,
 ) -> CostEstimate:
-    """Price `plan`. With `instance`, add a Hybrid Job on it whose maximum runtime is `job_minutes`.
+    """Price `plan`. Under `JobTerms`, that includes a Hybrid Job's instance.
 
     A run passes its live `price` and its `packing`; otherwise they follow from the profile.
     """
@@ -225,25 +215,17 @@ def price_plan(
         reserve=reserve,
         bias=plan.bias,
     )
-    return _in_a_job(estimate, profile, payment, instance, job_minutes) if instance else estimate
+    return _in_a_job(estimate, profile, payment) if isinstance(payment, JobTerms) else estimate
 
 
-def open_hours(profile: Profile, payment: Payment) -> Windows:
-    """When tasks can run. A reservation has hours of its own."""
-    waits = profile.paid and not payment.reservation_arn
-    return Windows.of(json.loads(profile.document) if waits and profile.document else {})
-
-
-def _in_a_job(
-    tasks: CostEstimate, profile: Profile, payment: Payment, instance: str, minutes: int | None
-) -> CostEstimate:
+def _in_a_job(tasks: CostEstimate, profile: Profile, payment: JobTerms) -> CostEstimate:
     """With the instance for as long as it may run. The default is enough whenever it starts."""
-    windows = open_hours(profile, payment)
+    windows, instance = open_hours(profile, payment), payment.instance
     each = JOB_SECONDS_PER_QPU_TASK if profile.kind == "qpu" else JOB_SECONDS_PER_SIMULATOR_TASK
     seconds = JOB_START_SECONDS + tasks.tasks * each + tasks.shots * profile.vendor.seconds_per_shot
     likely = ceil(seconds / 60) * profile.paid
     enough = windows.longest_time_for(max(SAFETY_FACTOR * likely, DEFAULT_JOB_MINUTES))
-    minutes = minutes or min(enough, MAX_JOB_MINUTES)
+    minutes = payment.max_minutes or min(enough, MAX_JOB_MINUTES)
     note = (
         f"The instance, {instance}, is priced for its maximum runtime in minutes, "
         f"{minutes:,} ({option('max_minutes')}), and {MARGIN_MINUTES} more to start and "

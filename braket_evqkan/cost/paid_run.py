@@ -18,13 +18,8 @@ from braket_evqkan import __version__
 from braket_evqkan.cost.batching import Packing, Workload
 from braket_evqkan.cost.cap import Cap, RepeatError, missing_cap
 from braket_evqkan.cost.delivery import close_on_delivery
-from braket_evqkan.cost.dispatch import (
-    Bookkeeper,
-    Dispatcher,
-    open_tasks_report,
-    record_overhead,
-)
-from braket_evqkan.cost.estimate import device_price, packing_for, price_plan
+from braket_evqkan.cost.dispatch import Bookkeeper, Dispatcher, open_tasks_report
+from braket_evqkan.cost.estimate import packing_for, price_plan
 from braket_evqkan.cost.exposure import Exposure
 from braket_evqkan.cost.ledger import (
     OPEN_STATES,
@@ -38,9 +33,9 @@ from braket_evqkan.cost.ledger import (
     new_run_id,
     start_of,
 )
-from braket_evqkan.cost.payment import Payment, apply_terms, require_reachable, resolve_profile
-from braket_evqkan.cost.prices import Price
+from braket_evqkan.cost.prices import Price, device_price, live_price
 from braket_evqkan.cost.round_tasks import RoundTasks
+from braket_evqkan.cost.terms import live_profile, require_reachable, resolve_profile
 from braket_evqkan.devices.aws import (
     AwsExecutor,
     LiveDevice,
@@ -55,6 +50,7 @@ from braket_evqkan.devices.sampler import Reply, Request, SurveyError
 from braket_evqkan.devices.windows import Windows
 from braket_evqkan.errors import EVQKANError, InputError, option
 from braket_evqkan.money import ZERO, dollars
+from braket_evqkan.options import Payment
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +157,6 @@ class PaidRun:
 
     def receipt(self) -> dict[str, Any]:
         """The run's tasks and cost so far, as JSON."""
-        record_overhead(self.log, self._cap)
         return {
             "run_id": self.run_id,
             "device_arn": self.profile.arn,
@@ -190,7 +185,7 @@ class PaidRun:
         if live.document != self._live[0]:
             self._live = (live.document, self._profile_of(live.document))
             if device_price(self.plan.profile, self._payment, live.advertised_price) != self.price:
-                price = live_price(self.plan.profile, self._payment, live)
+                price = live_price(self.plan.profile, self._payment, live.advertised_price)
                 self._cap.reprice(
                     price_plan(self.plan, self._payment, price=price, packing=self._first[1])
                 )
@@ -275,7 +270,7 @@ def _begin(
         live.require_available()
     document = earlier.device().capabilities if earlier else live.document
     profile = live_profile(offline, document, payment)
-    plan, price = make_plan(profile), live_price(offline, payment, live)
+    plan, price = make_plan(profile), live_price(offline, payment, live.advertised_price)
     packing = _packing_of(earlier) if earlier else packing_for(profile, price)
     cap = Cap(ledger, payment, price_plan(plan, payment, price=price, packing=packing), quote)
     # The account's limit must not stand between a run and the results that it has paid for.
@@ -605,25 +600,6 @@ def session_of(run: RunLog) -> AwsSession:
             f"{option('resume', False)}."
         )
     return session
-
-
-def live_profile(offline: Profile, document: Mapping[str, Any], payment: Payment) -> Profile:
-    """The device as its own capability `document` describes it, under these terms."""
-    profile = Profile.from_capabilities(document, arn=offline.arn, name=offline.name)
-    return apply_terms(profile, payment)
-
-
-def live_price(offline: Profile, payment: Payment, live: LiveDevice) -> Price:
-    price = device_price(offline, payment, live.advertised_price)
-    rate = price.per_shot or price.per_minute
-    if price != device_price(offline, payment):
-        log.warning("%s now advertises $%s, above the list price; counting that.", live.arn, rate)
-    elif rate < live.advertised_price and not payment.reservation_arn:
-        log.warning(
-            "%s advertises $%s, above your price of $%s. The cap holds only if yours is right.",
-            *(live.arn, live.advertised_price, rate),
-        )
-    return price
 
 
 def _packing_of(run: RunLog) -> Packing:

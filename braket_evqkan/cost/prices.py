@@ -1,23 +1,31 @@
 """Amazon Braket's list prices, and the user's own figures in their place."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
+from braket_evqkan.devices.catalog import LISTINGS
+from braket_evqkan.devices.profile import Profile
 from braket_evqkan.errors import InputError, option
-from braket_evqkan.money import ZERO, Amount, parse_amount
-
-if TYPE_CHECKING:
-    from braket_evqkan.devices.listing import Listing
+from braket_evqkan.money import ZERO
+from braket_evqkan.options import RATES, Payment
 
 PRICES_DATE = "2026-10"
 QPU_TASK_FEE = Decimal("0.30")
 SIMULATOR_MINIMUM_SECONDS = Decimal(3)
-DEFAULT_INSTANCE = "ml.m5.large"
 
 _INSTANCES_PER_HOUR = {"ml.m5.large": "0.115", "ml.m5.xlarge": "0.23"}
-_RATES = ("per_shot", "per_task", "per_minute", "instance_per_hour")
+
+log = logging.getLogger(__name__)
+
+
+def _names(arn: str) -> tuple[str, ...]:
+    """The vendor's and the device's, which are the same in every region and account."""
+    return tuple(arn.lower().split("/")[-2:])
+
+
+_LISTINGS = {_names(arn): listing for arn, listing in LISTINGS.items()}
 
 
 @dataclass(frozen=True)
@@ -40,37 +48,36 @@ class Price:
         return max(seconds, SIMULATOR_MINIMUM_SECONDS) * self.per_minute / 60
 
 
-def parse_prices(prices: Mapping[str, Amount]) -> dict[str, Decimal]:
-    """Check the user's prices: a rate such as "per_shot", or one device's, as "ionq.per_shot"."""
-    if not isinstance(prices, Mapping):
-        raise InputError(f'prices must be a dict such as {{"per_shot": 0.05}}, not {prices!r}.')
-    known = {name for names in _listings() for name in names}
+def require_listed(prices: Mapping[str, Decimal]) -> None:
+    """Refuse a price for a maker or a device that is not known, which would never be used."""
+    known = {name for names in _LISTINGS for name in names}
     for key in prices:
-        device, _, rate = str(key).lower().rpartition(".")
-        if rate not in _RATES or (device and device not in known):
+        if (device := key.rpartition(".")[0]) and device not in known:
             raise InputError(
-                f"{key!r} is not a price. Use one of {', '.join(_RATES)}, alone or after one of "
-                f"{', '.join(sorted(known))} and a dot."
+                f"{key!r} is not a price. Before its dot, put one of {', '.join(sorted(known))}."
             )
-    return {key.lower(): parse_amount(key, value) for key, value in prices.items()}
 
 
-def find_price(arn: str, prices: Mapping[str, Decimal], advertised: Decimal = ZERO) -> Price:
+def device_price(profile: Profile, payment: Payment, advertised: Decimal = ZERO) -> Price:
     """The user's price if there is one, else the higher of the listed and the `advertised` rate.
 
-    AWS does not bill by what a device advertises, so that figure alone prices nothing.
+    AWS does not bill by what a device advertises, so that figure alone prices nothing. Tasks
+    cost nothing on a free device, and nothing more inside a reservation.
     """
+    if not profile.paid or payment.reservation_arn:
+        return Price()
+    arn, prices = str(profile.arn), payment.prices
     is_qpu = "/qpu/" in arn
     rate = "per_shot" if is_qpu else "per_minute"
     own = {
         name: prices[prefix + name]
         for prefix in ("", *(f"{part}." for part in _names(arn)))
-        for name in _RATES
+        for name in RATES
         if prefix + name in prices
     }
     if rate in own:
         amount = own[rate]
-    elif listed := _listings().get(_names(arn)):
+    elif listed := _LISTINGS.get(_names(arn)):
         amount = max(Decimal(listed.rate), advertised)
     else:
         raise _unknown_price(arn, rate)
@@ -79,9 +86,25 @@ def find_price(arn: str, prices: Mapping[str, Decimal], advertised: Decimal = ZE
     return Price(per_minute=amount)
 
 
+def live_price(offline: Profile, payment: Payment, advertised: Decimal) -> Price:
+    """The price to count today, with a warning if the device advertises another."""
+    price = device_price(offline, payment, advertised)
+    rate = price.per_shot or price.per_minute
+    if price != device_price(offline, payment):
+        log.warning(
+            "%s now advertises $%s, above the list price; counting that.", offline.arn, rate
+        )
+    elif rate < advertised and not payment.reservation_arn:
+        log.warning(
+            "%s advertises $%s, above your price of $%s. The cap holds only if yours is right.",
+            *(offline.arn, advertised, rate),
+        )
+    return price
+
+
 def reserved_hour(arn: str) -> Decimal | None:
     """What an hour's reservation of the device costs, if that is known."""
-    listed = _listings().get(_names(arn))
+    listed = _LISTINGS.get(_names(arn))
     return Decimal(listed.reserved_hour) if listed and listed.reserved_hour else None
 
 
@@ -95,17 +118,6 @@ def instance_cost(instance: str, minutes: int, prices: Mapping[str, Decimal]) ->
     if per_hour is None:
         raise _unknown_price(f"the instance {instance}", "instance_per_hour")
     return Decimal(per_hour) * minutes / 60
-
-
-def _names(arn: str) -> tuple[str, ...]:
-    """The vendor's and the device's, which are the same in every region and account."""
-    return tuple(arn.lower().split("/")[-2:])
-
-
-def _listings() -> "dict[tuple[str, ...], Listing]":
-    from braket_evqkan.devices.catalog import LISTINGS  # It loads NumPy, and --help must not.
-
-    return {_names(arn): listing for arn, listing in LISTINGS.items()}
 
 
 def _unknown_price(what: str, rate: str) -> InputError:

@@ -26,7 +26,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Layout
-from braket_evqkan.cost.payment import Payment, PaymentKeywords
 from braket_evqkan.errors import DataWarning, InputError, option
 from braket_evqkan.estimators.inputs import (
     as_real_values,
@@ -37,7 +36,6 @@ from braket_evqkan.estimators.inputs import (
 )
 from braket_evqkan.estimators.row_weights import as_groups, as_weights
 from braket_evqkan.files import PathLike
-from braket_evqkan.keywords import pick, spelled_out
 from braket_evqkan.model import analysis
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.leaks import leak_notes
@@ -45,15 +43,22 @@ from braket_evqkan.model.model import HistoryEntry, Model, Prepared, Table
 from braket_evqkan.model.predictor import plan_prediction, row_circuits
 from braket_evqkan.model.presets import PAPER_TRIALS, Hyperparameters
 from braket_evqkan.network import PauliSum, TrainedNetwork
-from braket_evqkan.runs.options import RunOptions, SiteKeywords
+from braket_evqkan.options import (
+    Payment,
+    RunKeywords,
+    RunOptions,
+    TuneKeywords,
+    TuneOptions,
+    pick,
+    spelled_out,
+)
 from braket_evqkan.runs.plan import PredictionPlan
-from braket_evqkan.runs.predict import RunKeywords, predict
+from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.result import RunResult
-from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.setup import DeviceSetup, resolve
 from braket_evqkan.tables import Schema
 from braket_evqkan.tables.schema import READ_AS_MISSING
 from braket_evqkan.training import editing
-from braket_evqkan.training.device.options import TuneKeywords, TuneOptions
 from braket_evqkan.training.device.plan import TrainingPlan
 from braket_evqkan.training.device.tuning import TuningReport, tune
 from braket_evqkan.training.fitting import Examples, Seed, fit_model, untrained_model
@@ -71,10 +76,6 @@ _DOUBTS = ("looks mistyped", READ_AS_MISSING, "is empty in")
 # What users may pass as `X` or `y`.
 Data: TypeAlias = pd.DataFrame | pd.Series | ArrayLike
 _Result = TypeVar("_Result", bound=RunResult)
-
-
-class _TrainingKeywords(TuneKeywords, SiteKeywords, PaymentKeywords, total=False):
-    pass
 
 
 class RowCircuits(list["Circuit"]):
@@ -208,7 +209,7 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         start = untrained_model(self.training_examples(X, y), self._settings(), self.random_state)
         return copy(self)._adopt(start)
 
-    @spelled_out(RunOptions, Payment)
+    @spelled_out
     def run(
         self,
         X: Data,
@@ -231,12 +232,11 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
             synthesis: The circuits' form: "split", "compact" or "toffoli"; "auto" chooses.
             record: A file for the run's record. A paid run always leaves one in the ledger too.
         """
-        options = pick(RunOptions, keywords, device=device, shots=shots, synthesis=synthesis)
-        payment = pick(Payment, keywords)
-        plan = self.plan_run(X, DeviceSetup.resolve(options, payment))
+        setup, payment = resolve(keywords, device=device, shots=shots, synthesis=synthesis)
+        plan = self.plan_run(X, setup)
         return cast(_Result, predict(plan, payment, record))
 
-    @spelled_out(TuneOptions, RunOptions, Payment)
+    @spelled_out
     def tune(
         self,
         X: Data,
@@ -247,7 +247,7 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         synthesis: str = RunOptions.synthesis,
         callback: Callable[[HistoryEntry], object] | None = None,
         checkpoint: PathLike | None = None,
-        **keywords: Unpack[_TrainingKeywords],
+        **keywords: Unpack[TuneKeywords],
     ) -> Self:
         """Train from shots on `device`: onward from a fitted model, or else from scratch.
 
@@ -260,11 +260,8 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
             callback: Called with each step's history entry.
             checkpoint: A file that is kept up to date, and resumed from if it exists.
         """
-        options = pick(RunOptions, keywords, device=device, shots=shots, synthesis=synthesis)
-        payment = pick(Payment, keywords)
-        plan = self.plan_tuning(
-            X, y, pick(TuneOptions, keywords), DeviceSetup.resolve(options, payment)
-        )
+        setup, payment = resolve(keywords, device=device, shots=shots, synthesis=synthesis)
+        plan = self.plan_tuning(X, y, pick(TuneOptions, keywords), setup)
         for note in plan.table_notes:  # As an error, a warning comes before anything is paid.
             if plan.warm_start or _is_doubt(note):
                 warn([note], DataWarning)

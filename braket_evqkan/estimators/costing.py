@@ -11,14 +11,11 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.cost.batching import Workload
-from braket_evqkan.cost.estimate import MAX_JOB_MINUTES, CostEstimate, price_plan, price_table
-from braket_evqkan.cost.payment import Payment
-from braket_evqkan.cost.prices import DEFAULT_INSTANCE
+from braket_evqkan.cost.estimate import CostEstimate, price_plan, price_table
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.estimators.base import EVQKAN, Data
 from braket_evqkan.estimators.rivals.quantum import QuantumRival
-from braket_evqkan.keywords import pick, spelled_out
 from braket_evqkan.measurement.probabilities import Z95
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.heads import RegressionHead
@@ -26,13 +23,20 @@ from braket_evqkan.model.held_out import ClassScore, RegressionScore
 from braket_evqkan.model.presets import Hyperparameters, build_networks, count_outputs
 from braket_evqkan.money import Amount, dollars, parse_amount
 from braket_evqkan.network import Network
+from braket_evqkan.options import (
+    MAX_JOB_MINUTES,
+    CostKeywords,
+    JobTerms,
+    RunOptions,
+    TuneOptions,
+    not_none,
+    pick,
+    spelled_out,
+)
 from braket_evqkan.runs.chain import Chain
-from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import MAX_ROWS, prediction_workload, sized_workload
-from braket_evqkan.runs.predict import RunKeywords
 from braket_evqkan.runs.schedule import ASSUMED_ACCEPTANCE
-from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.training.device.options import TuneKeywords, TuneOptions
+from braket_evqkan.runs.setup import DeviceSetup, resolve
 from braket_evqkan.training.device.plan import paper_workload, size_training
 
 # Rows that a price for fixed shots reads, to notice a table that does not suit the model.
@@ -75,11 +79,7 @@ class ModelSizes:
         )
 
 
-class _CostKeywords(RunKeywords, TuneKeywords, total=False):
-    pass
-
-
-@spelled_out(RunOptions, TuneOptions, Payment)
+@spelled_out
 def estimate_cost(
     model: EVQKAN | QuantumRival | None = None,
     X: Data | int | None = None,
@@ -99,7 +99,7 @@ def estimate_cost(
     job: bool = False,
     instance: str | None = None,
     job_minutes: int | None = None,
-    **keywords: Unpack[_CostKeywords],
+    **keywords: Unpack[CostKeywords],
 ) -> CostEstimate:
     """Price the very plan that `model.run` or `model.tune` carries out with these arguments.
 
@@ -139,9 +139,8 @@ def estimate_cost(
         "acceptance": acceptance,
     }
     work = {"model": model, "X": X, "device": device, "shots": shots, "synthesis": synthesis}
-    given = {name: each for name, each in {**work, **shape, **keywords}.items() if each is not None}
-    payment, tuning = pick(Payment, given), pick(TuneOptions, given)
-    setup = DeviceSetup.resolve(pick(RunOptions, given), payment)
+    given = not_none({**work, **shape, **keywords})
+    (setup, payment), tuning = resolve(given), pick(TuneOptions, given)
     sizes = [name for name in shape if name in given]
     training = [field.name for field in fields(TuneOptions) if field.name in given]
     trains = y is not None or bool(training)
@@ -178,9 +177,11 @@ def estimate_cost(
     else:
         workload = _prediction_workload(model, X, setup)
 
-    if job or job_minutes:
-        instance = instance or DEFAULT_INSTANCE
-    return price_plan(workload, payment, instance=instance, job_minutes=job_minutes)
+    if job or job_minutes or instance:
+        payment = pick(
+            JobTerms, given, instance=instance or JobTerms.instance, max_minutes=job_minutes
+        )
+    return price_plan(workload, payment)
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,20 +17,18 @@ from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.gate_family import GateFamily
 from braket_evqkan.circuits.gates import Gate
 from braket_evqkan.cost.estimate import CostEstimate, price_plan
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.documents import Stored
 from braket_evqkan.errors import InputError, require_count
 from braket_evqkan.files import PathLike
-from braket_evqkan.keywords import pick, spelled_out
 from braket_evqkan.measurement.estimate import Estimate
+from braket_evqkan.options import RunKeywords, RunOptions, spelled_out
 from braket_evqkan.paulis import PauliSum, group_paulis, strings_of, weights_of
 from braket_evqkan.runs.chain import Chain, Round, Setting
-from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import PredictionPlan
-from braket_evqkan.runs.predict import RunKeywords, predict
+from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import Rows, RunResult
-from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.setup import DeviceSetup, resolve
 
 if TYPE_CHECKING:
     from braket.circuits import Circuit
@@ -49,7 +47,7 @@ MAX_SETTINGS = 200
 JITTER = 0.3
 
 
-@spelled_out(RunOptions, Payment)
+@spelled_out
 def run_circuits(
     circuits: "Circuit | Sequence[Circuit]",
     observable: str,
@@ -76,15 +74,11 @@ def run_circuits(
     >>> run_circuits([Circuit().ry(0, angle) for angle in (0, np.pi / 3)], "Z0").values.round(9)
     array([1. , 0.5])
     """
-    options, payment = (
-        pick(RunOptions, keywords, device=device, shots=shots),
-        pick(Payment, keywords),
-    )
-    setup = DeviceSetup.resolve(options, payment)
+    setup, payment = resolve(keywords, device=device, shots=shots)
     return predict(_plan(circuits, observable, postselected, inputs, setup), payment, record)
 
 
-@spelled_out(RunOptions, Payment)
+@spelled_out
 def estimate_circuits_cost(
     circuits: "Circuit | Sequence[Circuit]",
     observable: str,
@@ -100,11 +94,7 @@ def estimate_circuits_cost(
     Args:
         circuits, observable, device, shots, postselected, inputs: As for `run_circuits`.
     """
-    options, payment = (
-        pick(RunOptions, keywords, device=device, shots=shots),
-        pick(Payment, keywords),
-    )
-    setup = DeviceSetup.resolve(options, payment)
+    setup, payment = resolve(keywords, device=device, shots=shots)
     return price_plan(_plan(circuits, observable, postselected, inputs, setup).workload, payment)
 
 

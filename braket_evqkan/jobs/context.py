@@ -15,12 +15,12 @@ import pandas as pd
 from braket.jobs.metrics import log_metric
 
 from braket_evqkan.cost.ledger import COUNTS, DEVICE, HEADER, JOURNAL, RECORD, Ledger
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.loading import Estimator
 from braket_evqkan.jobs.job import CHECKPOINT, LEDGER, MODEL, RUN, SUMMARY, TUNING, SummaryFile
-from braket_evqkan.jobs.terms import CHANNEL, TERMS, TermsFile
+from braket_evqkan.jobs.terms import CHANNEL, TASK_TERMS, TERMS, TermsFile
 from braket_evqkan.jobs.work import StoredTable, Work
+from braket_evqkan.options import Payment
 from braket_evqkan.runs.plan import PredictionPlan
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.training.device.tuning import TuningFile
@@ -50,7 +50,8 @@ class JobContext:
         self._work, self._paid = work, bool(terms.payment)
         self.keywords = work.keywords
         if terms.payment:
-            self.keywords |= dict(terms.payment) | {"ledger": self._ledger.home, "run_id": self.id}
+            self.keywords |= {name: vars(terms.payment)[name] for name in TASK_TERMS}
+            self.keywords |= {"ledger": self._ledger.home, "run_id": self.id}
         self._predictions: StoredTable | None = None
         self._notes: list[str] = []
         self._fault = ""

@@ -74,9 +74,10 @@ from braket_evqkan.jobs.job import (
     SummaryFile,
 )
 from braket_evqkan.jobs.service import JobService
-from braket_evqkan.jobs.terms import JobAttempt, JobLocation, JobQuote, JobTerms
+from braket_evqkan.jobs.terms import JobAttempt, JobLocation, JobQuote
 from braket_evqkan.jobs.work import ARCHIVE, Work, pack, unpack, unpack_work
 from braket_evqkan.money import ZERO, dollars
+from braket_evqkan.options import JobTerms, not_none
 from braket_evqkan.runs.plan import identity_of
 
 LOCK_SECONDS = 120
@@ -168,9 +169,9 @@ class HybridJob(Job):
 
     def _resume(self, changes: Mapping[str, Any]) -> None:
         earlier = self.attempts[-1].terms
-        terms = JobTerms.from_arguments(dict(earlier) | dict(changes))
+        terms = JobTerms(**not_none({**vars(earlier), **changes}))
         # A price that the user has given stays in force beside a new one.
-        self.continue_under(terms.model_copy(update={"prices": earlier.prices | terms.prices}))
+        self.continue_under(replace(terms, prices={**earlier.prices, **terms.prices}))
 
     def continue_under(self, terms: JobTerms, advice: str = "") -> None:
         """Start another attempt if the last has stopped, or see to one whose fate is unknown."""
@@ -249,7 +250,7 @@ class HybridJob(Job):
         with TemporaryDirectory() as folder:
             unpack_work(self.folder, Path(folder))
             work = Work.read(Path(folder))
-        quote = JobQuote(work.plan(terms.payment), terms)
+        quote = JobQuote(work.plan(terms), terms)
         quote = _checked_online(quote, self._service, self._run.task_cost)
         role_arn = terms.role_arn or self._service.default_role()
         with self._ledger.lock():
@@ -417,11 +418,10 @@ class HybridJob(Job):
         )
 
 
-def submit(work: Work, quote: JobQuote, resume: bool | str, kept: KeptFile) -> HybridJob:
+def submit(work: Work, quote: JobQuote, kept: KeptFile) -> HybridJob:
     """Start a new job on AWS, unless the same work is already there."""
     ledger, profile, terms = Ledger(), quote.plan.profile, quote.terms
     cap, description = quote.cap(ledger), work.description(quote.plan)
-    payment = replace(cap.payment, resume=resume)
     header = RunHeader(
         device=profile.name,
         device_arn=profile.arn if profile.paid else None,
@@ -430,18 +430,18 @@ def submit(work: Work, quote: JobQuote, resume: bool | str, kept: KeptFile) -> H
         debias=terms.debias,
         kind=work.kind,
     )
-    if earlier := earlier_run(ledger, header, payment) or _sent_in_doubt(ledger, header):
+    if earlier := earlier_run(ledger, header, terms) or _sent_in_doubt(ledger, header):
         job = HybridJob(ledger, earlier)
         if job.attempts:
-            if not (isinstance(resume, str) and job.status().state == "COMPLETED"):
+            if not (isinstance(terms.resume, str) and job.status().state == "COMPLETED"):
                 advice = f"To pay for an independent job, pass {option('resume', False)}."
-                job.continue_under(terms, advice)
+                job.continue_under(replace(terms, resume=True), advice)
             kept.write(job.folder / KEPT)
             return job
         with earlier.lock(LOCK_SECONDS):  # Its submission is either under way or was cut short.
             if not job.attempts:
                 mark_abandoned(earlier)
-        return submit(work, quote, bool(resume), kept)
+        return submit(work, replace(quote, terms=replace(terms, resume=bool(terms.resume))), kept)
     cap.admit()
 
     service = JobService(open_session(header.device_arn))
@@ -450,7 +450,7 @@ def submit(work: Work, quote: JobQuote, resume: bool | str, kept: KeptFile) -> H
     s3_folder = terms.s3_folder or f"s3://{default_bucket(service.session)}"
     archive, job_id = pack(work.files()), new_run_id()
     header = header.model_copy(update={"job": job_id, "s3_folder": s3_folder})
-    cap = Cap(ledger, payment, quote.estimate)
+    cap = quote.cap(ledger)
     with ExitStack() as holding:
         with start_run(job_id, header, cap, service.session) as run:
             holding.enter_context(run.lock(LOCK_SECONDS))

@@ -3,15 +3,15 @@
 import json
 import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 import pandas as pd
 
 from braket_evqkan.cost.estimate import CostEstimate
 from braket_evqkan.cost.ledger import Ledger, is_run_id
-from braket_evqkan.cost.payment import Payment, require_reachable
+from braket_evqkan.cost.terms import require_reachable
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import DataWarning, EVQKANError, InputError, option
 from braket_evqkan.estimators.base import Data
@@ -20,13 +20,20 @@ from braket_evqkan.files import PathLike
 from braket_evqkan.jobs.hybrid import HybridJob, submit
 from braket_evqkan.jobs.job import KEPT, Job, KeptFile
 from braket_evqkan.jobs.local import LOCAL_HEADER, LocalJob, local_folder
-from braket_evqkan.jobs.terms import JobKeywords, JobLocation, JobMachine, JobQuote, JobTerms
+from braket_evqkan.jobs.terms import JobLocation, JobQuote
 from braket_evqkan.jobs.work import Work, pack
-from braket_evqkan.keywords import pick, spelled_out
 from braket_evqkan.money import whole_cents
-from braket_evqkan.runs.options import MeasuringKeywords, RunOptions, SiteKeywords
+from braket_evqkan.options import (
+    JobTerms,
+    PredictionJobKeywords,
+    RunOptions,
+    TrainingJobKeywords,
+    TuneOptions,
+    not_none,
+    pick,
+    spelled_out,
+)
 from braket_evqkan.tables import find_columns
-from braket_evqkan.training.device.options import TuneKeywords, TuneOptions
 from braket_evqkan.warning import warn
 
 log = logging.getLogger(__name__)
@@ -71,11 +78,11 @@ class Preview(Displayed):
 class JobSpec(Displayed):
     """Made by `prediction_job` and `training_job`. It holds a copy of the model and the rows."""
 
-    def __init__(self, work: Work, terms: JobTerms, resume: bool | str, kept: pd.DataFrame) -> None:
-        plan = work.plan(replace(terms.payment, resume=resume))
+    def __init__(self, work: Work, terms: JobTerms, kept: pd.DataFrame) -> None:
+        plan = work.plan(terms)
         # A role of the user's own can reach any bucket, but Braket's writes the tasks' results.
         require_reachable(terms.s3_folder, bool(terms.role_arn) and not plan.profile.paid)
-        self._work, self._quote, self._resume = work, JobQuote(plan, terms), resume
+        self._work, self._quote = work, JobQuote(plan, terms)
         self._estimate, self._table_notes = self._quote.estimate, plan.table_notes
         self._kept = KeptFile.of(kept.reset_index(drop=True))
 
@@ -119,7 +126,7 @@ class JobSpec(Displayed):
     def submit(self) -> Job:
         """Start the job on Amazon Braket, or resume a stopped job of the same work."""
         self._warn_of_table()
-        return submit(self._work, self._quote, self._resume, self._kept)
+        return submit(self._work, self._quote, self._kept)
 
     def _view(self) -> View:
         headline, table, notes = self.estimate._view()
@@ -130,15 +137,7 @@ class JobSpec(Displayed):
         warn(self._table_notes, DataWarning)
 
 
-class _PredictionKeywords(MeasuringKeywords, JobKeywords, total=False):
-    pass
-
-
-class _TrainingKeywords(TuneKeywords, SiteKeywords, JobKeywords, total=False):
-    pass
-
-
-@spelled_out(RunOptions, Payment, JobMachine)
+@spelled_out
 def prediction_job(
     model: Estimator,
     X: Data,
@@ -148,7 +147,7 @@ def prediction_job(
     synthesis: str = RunOptions.synthesis,
     keep: Sequence[str] = (),
     script: PathLike | None = None,
-    **keywords: Unpack[_PredictionKeywords],
+    **keywords: Unpack[PredictionJobKeywords],
 ) -> JobSpec:
     """Describe a job that calls `model.run` on the rows `X`. Nothing is sent until `submit`.
 
@@ -161,15 +160,15 @@ def prediction_job(
         keep: Columns of `X`, such as an ID, to put beside the predictions. They are not uploaded.
         script: A Python file whose `main(job)` runs in place of the standard code.
     """
-    terms, resume = JobTerms.from_arguments(keywords), keywords.get("resume", True)
+    terms = _terms(keywords)
     options = pick(RunOptions, keywords, device=device, shots=shots, synthesis=synthesis)
     work = Work.describe(model, X, None, options, script=script)
     names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
     table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
-    return JobSpec(work, terms, resume, table.iloc[:, find_columns(table.columns, names)])
+    return JobSpec(work, terms, table.iloc[:, find_columns(table.columns, names)])
 
 
-@spelled_out(TuneOptions, RunOptions, Payment, JobMachine)
+@spelled_out
 def training_job(
     model: Estimator,
     X: Data,
@@ -179,7 +178,7 @@ def training_job(
     shots: int | None = None,
     synthesis: str = RunOptions.synthesis,
     script: PathLike | None = None,
-    **keywords: Unpack[_TrainingKeywords],
+    **keywords: Unpack[TrainingJobKeywords],
 ) -> JobSpec:
     """Describe a job that calls `model.tune` on `X` and `y`. Nothing is sent until `submit`.
 
@@ -190,10 +189,15 @@ def training_job(
     """
     if y is None:
         raise InputError("A training job needs the targets y. To predict, use prediction_job.")
-    terms, resume = JobTerms.from_arguments(keywords), keywords.get("resume", True)
+    terms = _terms(keywords)
     options = pick(RunOptions, keywords, device=device, shots=shots, synthesis=synthesis)
     work = Work.describe(model, X, y, options, pick(TuneOptions, keywords), script)
-    return JobSpec(work, terms, resume, pd.DataFrame())
+    return JobSpec(work, terms, pd.DataFrame())
+
+
+def _terms(keywords: Mapping[str, Any]) -> JobTerms:
+    """None stands for a term's default, but a guess at what it means for `resume` could cost."""
+    return pick(JobTerms, not_none(keywords), resume=keywords.get("resume", True))
 
 
 def list_jobs() -> list[Job]:

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from pydantic import JsonValue, model_validator
 
-from braket_evqkan.cost.payment import Payment, apply_terms
+from braket_evqkan.cost.terms import apply_terms
 from braket_evqkan.devices.profile import DEVICE_NAMES, Profile, find_profile
 from braket_evqkan.documents import Document, Stored
 from braket_evqkan.errors import InputError
@@ -26,12 +26,10 @@ from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.inputs import as_input_errors, as_table
 from braket_evqkan.estimators.loading import ESTIMATORS, Estimator, estimator_of
 from braket_evqkan.files import PathLike
-from braket_evqkan.keywords import pick
 from braket_evqkan.model.file import ModelFile
-from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.options import UNSUPPORTED, Payment, RunOptions, TuneOptions, pick
 from braket_evqkan.runs.plan import Plan, PredictionPlan
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.training.device.options import UNSUPPORTED, TuneOptions
 from braket_evqkan.training.device.plan import TrainingPlan
 
 PACKAGE = Path(__file__).parent.parent

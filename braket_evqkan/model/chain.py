@@ -19,9 +19,9 @@ from braket_evqkan.devices.compiler import Template
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.network import Network
+from braket_evqkan.options import DEFAULT_SHOTS
 from braket_evqkan.paulis import PauliSum, group_paulis, strings_of, weights_of
 from braket_evqkan.runs.chain import Chain, Round, Setting
-from braket_evqkan.runs.options import DEFAULT_SHOTS
 from braket_evqkan.runs.schedule import alike, tally_shots
 from braket_evqkan.runs.setup import DeviceSetup
 

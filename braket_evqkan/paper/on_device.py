@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from braket_evqkan.comparison.hardware import Entry, Heat, Outcome, measure
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.estimators.loading import load
+from braket_evqkan.options import DEFAULT_SHOTS, Payment, RunOptions
 from braket_evqkan.paper.attempts import Attempt, model_path
 from braket_evqkan.paper.studies import ScoredRow, mean_of
-from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
 
 
 class DeviceRow(NamedTuple):

@@ -9,14 +9,13 @@ from pathlib import Path
 import pandas as pd
 
 from braket_evqkan.comparison.workers import MAX_JOBS
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.files import PathLike, check_output, write_atomically
+from braket_evqkan.options import DEFAULT_SHOTS, Payment, RunOptions
 from braket_evqkan.paper.attempts import LABELS, run_attempts
 from braket_evqkan.paper.on_device import DeviceRow, measure_rows
 from braket_evqkan.paper.results import device_table, draw, lay_out
 from braket_evqkan.paper.studies import STUDIES, ScoredRow, StudySettings, score_rows
-from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
 from braket_evqkan.runs.setup import DeviceSetup
 
 log = logging.getLogger(__name__)

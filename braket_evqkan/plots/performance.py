@@ -13,7 +13,6 @@ from matplotlib.ticker import MaxNLocator
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.cost.estimate import CostEstimate, price_plan
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import PRICES_DATE
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.display import where_run
@@ -27,6 +26,7 @@ from braket_evqkan.model.heads import RegressionHead
 from braket_evqkan.model.held_out import RegressionScore
 from braket_evqkan.model.model import Model, Prepared
 from braket_evqkan.model.predictor import ModelPredictor
+from braket_evqkan.options import DEFAULT_SHOTS, Payment, RunOptions
 from braket_evqkan.plots.canvas import (
     PANELS_ACROSS,
     evenly,
@@ -44,7 +44,6 @@ from braket_evqkan.plots.sweep import (
     choose_responses,
     exact_responses,
 )
-from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
 from braket_evqkan.runs.plan import PredictionPlan
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import ClassificationResult, Rows, RunResult

@@ -20,7 +20,6 @@ from matplotlib.figure import Figure
 from braket_evqkan import __version__
 from braket_evqkan.arrays import Array
 from braket_evqkan.cost.estimate import CostEstimate, price_table
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.display import where_run
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators import holdout
@@ -34,13 +33,13 @@ from braket_evqkan.model.chain import RowCircuit
 from braket_evqkan.model.held_out import HeldOut
 from braket_evqkan.model.predictor import row_circuits
 from braket_evqkan.money import dollars, parse_amount
+from braket_evqkan.options import DEFAULT_SHOTS, Payment, RunOptions
 from braket_evqkan.plots import effects, performance
 from braket_evqkan.plots.canvas import evenly
 from braket_evqkan.plots.chip import plot_chip
 from braket_evqkan.plots.performance import PRICED_DEVICES, RunRows
 from braket_evqkan.plots.sweep import ColumnSweep
 from braket_evqkan.progress import quietly
-from braket_evqkan.runs.options import DEFAULT_SHOTS, RunOptions
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.tables import Column, from_days, quote_some
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 
 from braket_evqkan.cost.batching import Workload
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.simulator import SimulatedSampler
+from braket_evqkan.options import Payment
 from braket_evqkan.runs.measurer import ExactMeasurer, Measurer
 from braket_evqkan.runs.plan import Plan
 from braket_evqkan.runs.side_by_side import SiteMeasurer

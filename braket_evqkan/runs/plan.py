@@ -21,8 +21,8 @@ from braket_evqkan.devices.simulator import require_simulable
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.options import DEFAULT_SHOTS, MAX_SHOTS, RunOptions
 from braket_evqkan.runs.chain import Chain, evaluate_all, made_up_rows, reference_rows
-from braket_evqkan.runs.options import DEFAULT_SHOTS, MAX_SHOTS, RunOptions
 from braket_evqkan.runs.outlook import Outlooks, expected_bias, listed_outlook
 from braket_evqkan.runs.precision import ENOUGH_KEPT, MAX_BIAS_SHARE, forecast_shots, shots_needed
 from braket_evqkan.runs.predictor import Predictor

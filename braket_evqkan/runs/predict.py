@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from braket_evqkan.cost.payment import Payment, PaymentKeywords
 from braket_evqkan.errors import DataWarning, EVQKANWarning, InputError, ResultWarning, option
 from braket_evqkan.files import PathLike, check_output
+from braket_evqkan.options import Payment
 from braket_evqkan.runs.chain import chunks
 from braket_evqkan.runs.device import open_device
-from braket_evqkan.runs.options import MeasuringKeywords
 from braket_evqkan.runs.plan import PredictionPlan, pilot_notes, schedule_notes
 from braket_evqkan.runs.precision import shots_needed
 from braket_evqkan.runs.record import RunRecord
@@ -26,10 +25,6 @@ logger = logging.getLogger(__name__)
 PRECISION_SLACK = 1.5
 # Few enough for the progress bar to move while circuits are simulated.
 SIMULATED_CHUNK_ROWS = 128
-
-
-class RunKeywords(MeasuringKeywords, PaymentKeywords, total=False):
-    pass
 
 
 class Notes(list[str]):

@@ -24,10 +24,10 @@ from braket_evqkan.measurement.counts import StoredCounts
 from braket_evqkan.measurement.decoder import Reading
 from braket_evqkan.measurement.estimate import Estimate, join_rows
 from braket_evqkan.measurement.readout import Readout
+from braket_evqkan.options import RunOptions
 from braket_evqkan.runs.chain import Asked, Label, Probe, chunks
 from braket_evqkan.runs.measurer import Measurement
 from braket_evqkan.runs.older_records import converted
-from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.plan import PredictionPlan
 from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import Rows, RunResult

@@ -1,19 +1,20 @@
 """A device together with the options that shape its circuits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Family
 from braket_evqkan.cost.batching import Packing
 from braket_evqkan.cost.estimate import packing_for
-from braket_evqkan.cost.payment import Payment, resolve_profile
 from braket_evqkan.cost.prices import QPU_TASK_FEE, Price
 from braket_evqkan.cost.slots import MIN_SLOT_SHOTS
+from braket_evqkan.cost.terms import resolve_profile
 from braket_evqkan.devices.compiler import Template, compile_shape, is_native
 from braket_evqkan.devices.placement import estimated_fidelity
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.options import Payment, RunOptions, pick
 
 
 @dataclass(frozen=True)
@@ -81,3 +82,9 @@ class DeviceSetup:
         """The share of shots that survive at worst: if any error makes a shot read at random."""
         fidelity, by_chance = self.fidelity(family), 0.5 ** len(family.layout.postselected)
         return fidelity * acceptance + (1 - fidelity) * by_chance
+
+
+def resolve(keywords: Mapping[str, Any], **others: object) -> tuple[DeviceSetup, Payment]:
+    """Check a public function's options, and look its device up."""
+    options, payment = pick(RunOptions, keywords, **others), pick(Payment, keywords)
+    return DeviceSetup.resolve(options, payment), payment

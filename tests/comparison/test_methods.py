@@ -7,8 +7,7 @@ import pytest
 
 from braket_evqkan import InputError, load
 from braket_evqkan.comparison.methods import QUANTUM, ScalingFile, fit_quantum
-from braket_evqkan.cost.payment import Payment
-from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.options import Payment, RunOptions
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.tables import Schema

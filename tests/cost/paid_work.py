@@ -6,8 +6,8 @@ from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.gates import Gate
 from braket_evqkan.cost.batching import Bundle, Workload
 from braket_evqkan.cost.paid_run import open_paid_run
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.sampler import Request
+from braket_evqkan.options import Payment
 
 QUBITS = 8
 

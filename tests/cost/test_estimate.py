@@ -5,8 +5,9 @@ import pytest
 
 from braket_evqkan.cost.batching import Bundle, Workload
 from braket_evqkan.cost.estimate import price_plan
-from braket_evqkan.cost.payment import Payment, resolve_profile
+from braket_evqkan.cost.terms import resolve_profile
 from braket_evqkan.errors import InputError
+from braket_evqkan.options import JobTerms, Payment
 from tests.cost.paid_work import run_work
 from tests.fake_aws.rules import GARNET
 
@@ -15,10 +16,10 @@ RESERVATION = "arn:aws:braket:us-east-1:123456789012:reservation/1f"
 
 
 def estimate(device, *bundles, repeats=1, job=None, **terms):
-    payment = Payment(**terms)
+    payment = JobTerms(**job, **terms) if job else Payment(**terms)
     bundles = bundles or (Bundle((("prediction", 100),), 1000, 30, 3, repeats),)
     plan = Workload(resolve_profile(device, payment), bundles)
-    return price_plan(plan, payment, **job or {})
+    return price_plan(plan, payment)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_reservation_is_free_and_says_what_it_leaves_out():
 
 
 def test_a_jobs_instance_is_part_of_the_total():
-    found = estimate("rigetti", job={"instance": "ml.m5.xlarge", "job_minutes": 90})
+    found = estimate("rigetti", job={"instance": "ml.m5.xlarge", "max_minutes": 90})
     assert found.total == Decimal("42.80") + Decimal("0.37")  # 95 minutes.
     assert "maximum runtime" in str(estimate("rigetti", job={"instance": "ml.m5.large"}))
     with pytest.raises(InputError, match=r"instance ml\.p4d.*instance_per_hour"):

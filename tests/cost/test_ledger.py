@@ -16,10 +16,10 @@ from braket_evqkan.cost.ledger import (
     TaskState,
     new_run_id,
 )
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.cost.prices import Price
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
+from braket_evqkan.options import Payment
 
 
 def new_run():

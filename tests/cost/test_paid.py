@@ -12,10 +12,10 @@ from braket_evqkan.cost.delivery import delivering
 from braket_evqkan.cost.dispatch import digest
 from braket_evqkan.cost.ledger import BusyError, Ledger, RunState
 from braket_evqkan.cost.paid_run import open_paid_run
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.executor import DeviceError, TaskPayload
 from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError
+from braket_evqkan.options import Payment
 from tests.cost.paid_work import numbered, run_work
 from tests.fake_aws.rules import IONQ, RIGETTI, AwsError
 

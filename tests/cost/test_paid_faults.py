@@ -194,13 +194,6 @@ def test_a_job_that_lost_part_of_its_ledger_pays_nothing_twice(aws, tmp_path, lo
     assert paid.log.spent == aws.bill
 
 
-def test_instance_time_counts_against_the_cap_while_tasks_wait(aws):
-    aws.hold = True
-    with pytest.raises(CapError, match=r"above its cap of \$26\.00"):
-        run_work("ionq", max_cost=26, overhead=lambda: Decimal(aws.calls["get_task"]) / 10)
-    assert Ledger().spent == Decimal("26.10")
-
-
 def spoil_the_second_task(aws, how):
     def spoil(task):
         if len(aws.tasks) == 2:

@@ -4,9 +4,10 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from braket_evqkan.cli.options import add_payment_options, payment_keywords
-from braket_evqkan.cost.payment import Payment
+from braket_evqkan.cli.options import PAYING, add_flags, typed_options
+from braket_evqkan.cost.terms import resolve_profile
 from braket_evqkan.errors import InputError
+from braket_evqkan.options import Payment
 
 
 @pytest.mark.parametrize("name", ["max_cost", "budget"])
@@ -42,14 +43,14 @@ def test_an_amount_is_read_as_typed(amount):
 )
 def test_bad_terms_are_named(terms, message):
     with pytest.raises(InputError, match=message):
-        Payment(**terms)
+        resolve_profile("ionq", Payment(**terms))
 
 
 def test_the_command_line_gives_only_what_was_typed():
     parser = argparse.ArgumentParser()
-    add_payment_options(parser)
-    assert payment_keywords(parser.parse_args([])) == {}
+    add_flags(parser, PAYING)
+    assert typed_options(parser.parse_args([]), PAYING) == {}
     typed = "--max-cost 5 --new-run --tag lab=a=b --price ionq.per_shot=0.05 --debias"
-    assert Payment(**payment_keywords(parser.parse_args(typed.split()))) == Payment(
+    assert Payment(**typed_options(parser.parse_args(typed.split()), PAYING)) == Payment(
         max_cost=5, resume=False, tags={"lab": "a=b"}, prices={"ionq.per_shot": 0.05}, debias=True
     )

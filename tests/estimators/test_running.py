@@ -12,9 +12,9 @@ from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.holdout import FitArguments, score_on_test
 from braket_evqkan.measurement.postselection import PostselectionError, postselect
+from braket_evqkan.options import RunOptions
 from braket_evqkan.paper.tasks import fitting_task
-from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.schedule import DeviceSetup
+from braket_evqkan.runs.setup import DeviceSetup
 from tests.devices.chips import even_emulator
 
 X = pd.DataFrame(np.random.default_rng(0).random((120, 3)), columns=["a", "b", "c"])

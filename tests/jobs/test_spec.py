@@ -15,9 +15,8 @@ from braket_evqkan.jobs import open_job, prediction_job, training_job, work
 from braket_evqkan.jobs.context import JobContext
 from braket_evqkan.jobs.terms import TermsFile
 from braket_evqkan.jobs.work import StoredTable, Work
-from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.options import RunOptions, TuneOptions
 from braket_evqkan.tables import Schema
-from braket_evqkan.training.device.options import TuneOptions
 
 
 @pytest.mark.parametrize("device", ["rigetti", "ionq", "sv1", "emulator:iqm"])

@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 
 from braket_evqkan import EVQKANRegressor
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.catalog import ARNS
-from braket_evqkan.keywords import pick
 from braket_evqkan.model.predictor import row_circuits
-from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.options import Payment, RunOptions, TuneOptions, pick
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.training.device.options import TuneOptions
 from tests.runs.networks import model_of, random_network
 
 # Eighths are the same on every machine, where a fitted model's last digits are not.

@@ -10,7 +10,7 @@ from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.costing import ModelSizes
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.predictor import plan_prediction
-from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.options import RunOptions
 from braket_evqkan.runs.outlook import listed_outlook
 from braket_evqkan.runs.plan import sized_workload
 from braket_evqkan.runs.rounds import Execution

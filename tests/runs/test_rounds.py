@@ -7,9 +7,9 @@ from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.network import postselected_states
+from braket_evqkan.options import RunOptions
 from braket_evqkan.runs.chain import Probe
 from braket_evqkan.runs.measurer import ExactMeasurer
-from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
 from tests.runs.networks import MISREADING, PRESETS, SUM, MisreadingSampler, measure, random_network

@@ -13,9 +13,9 @@ from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.devices.sites import couplers
 from braket_evqkan.estimators.costing import plan_budget
+from braket_evqkan.options import RunOptions
 from braket_evqkan.runs.chain import Probe
 from braket_evqkan.runs.measurer import ExactMeasurer
-from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.outlook import first_sites
 from braket_evqkan.runs.plan import OutOfReachError
 from braket_evqkan.runs.schedule import PlannedRound, RowShots

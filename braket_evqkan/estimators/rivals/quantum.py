@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.compiler import compile_circuits
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError, require_count
@@ -25,13 +24,12 @@ from braket_evqkan.estimators.rivals.ansatz import (
 from braket_evqkan.estimators.rivals.base import Rival
 from braket_evqkan.estimators.rivals.chain import RivalChain, RivalFile, build_circuits
 from braket_evqkan.files import PathLike
-from braket_evqkan.keywords import pick, spelled_out
 from braket_evqkan.network.architecture import MAX_FEATURES
-from braket_evqkan.runs.options import RunOptions
+from braket_evqkan.options import RunKeywords, spelled_out
 from braket_evqkan.runs.plan import PredictionPlan
-from braket_evqkan.runs.predict import RunKeywords, predict
+from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.result import Rows, RunResult
-from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.setup import DeviceSetup, resolve
 from braket_evqkan.training.cobyla import minimize_cobyla
 from braket_evqkan.training.losses import AbsoluteError
 
@@ -52,7 +50,7 @@ class QuantumRival(Rival):
     ansatz_: Ansatz
     _max_features = MAX_FEATURES
 
-    @spelled_out(RunOptions, Payment)
+    @spelled_out
     def run(
         self,
         X: Any,
@@ -68,11 +66,8 @@ class QuantumRival(Rival):
             X: The rows.
             device, shots, record: As for `EVQKANRegressor.run`.
         """
-        options, payment = (
-            pick(RunOptions, keywords, device=device, shots=shots),
-            pick(Payment, keywords),
-        )
-        return predict(self.plan_run(X, DeviceSetup.resolve(options, payment)), payment, record)
+        setup, payment = resolve(keywords, device=device, shots=shots)
+        return predict(self.plan_run(X, setup), payment, record)
 
     def plan_run(self, X: Any, setup: DeviceSetup) -> PredictionPlan:
         """The plan that `run` carries out for the rows `X` on the device of `setup`."""

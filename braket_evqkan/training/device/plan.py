@@ -18,7 +18,7 @@ from braket_evqkan.model.file import fingerprint
 from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import PAPER_TRIALS, Hyperparameters, build_networks
 from braket_evqkan.network import Network
-from braket_evqkan.runs.options import DEFAULT_SHOTS
+from braket_evqkan.options import DEFAULT_SHOTS, SHIFTING, UNSUPPORTED, TuneOptions
 from braket_evqkan.runs.plan import (
     MAX_ROWS,
     MIN_EXPECTED_KEPT,
@@ -33,7 +33,6 @@ from braket_evqkan.runs.precision import ENOUGH_KEPT
 from braket_evqkan.runs.schedule import PlannedRound, RowShots, Schedule, alike
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.workload import workload_of
-from braket_evqkan.training.device.options import SHIFTING, UNSUPPORTED, TuneOptions
 from braket_evqkan.training.device.shift_rule import count_shifts
 from braket_evqkan.training.objective import Objective
 

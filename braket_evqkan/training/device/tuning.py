@@ -14,7 +14,6 @@ from scipy.special import stdtrit
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.cost.ledger import Ledger
-from braket_evqkan.cost.payment import Payment
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.display import Displayed, View
@@ -24,6 +23,7 @@ from braket_evqkan.files import PathLike, check_output
 from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.model import HistoryEntry, Model
+from braket_evqkan.options import Payment
 from braket_evqkan.runs.device import OpenDevice, open_device
 from braket_evqkan.runs.predict import Notes
 from braket_evqkan.runs.survey import SurveyedSite, describe_survey

@@ -9,12 +9,11 @@ from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.model.model import Penalty
 from braket_evqkan.network import Network, PauliSum
+from braket_evqkan.options import RunOptions, TuneOptions
 from braket_evqkan.runs.measurer import ExactMeasurer
-from braket_evqkan.runs.options import RunOptions
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
 from braket_evqkan.training.device.objective import DeviceObjective
-from braket_evqkan.training.device.options import TuneOptions
 from braket_evqkan.training.device.plan import size_training
 from braket_evqkan.training.gauss_newton import exact_slopes
 from braket_evqkan.training.losses import AbsoluteError

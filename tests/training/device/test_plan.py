@@ -5,9 +5,8 @@ import pytest
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.costing import ModelSizes
-from braket_evqkan.runs.options import RunOptions
-from braket_evqkan.runs.schedule import DeviceSetup
-from braket_evqkan.training.device.options import TuneOptions
+from braket_evqkan.options import RunOptions, TuneOptions
+from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.training.device.plan import paper_workload, size_training
 from braket_evqkan.training.device.tuning import split_rows
 
