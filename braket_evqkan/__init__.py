@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from braket_evqkan.measurement.postselection import PostselectionError, postselect
     from braket_evqkan.model.analysis import EntanglementSummary
     from braket_evqkan.progress import show_progress
-    from braket_evqkan.runs.plan import OutOfReachError
+    from braket_evqkan.runs.experiment import OutOfReachError
     from braket_evqkan.runs.result import ClassificationResult, RunResult
     from braket_evqkan.tables import read_table
     from braket_evqkan.training.device.tuning import TuningReport
@@ -56,7 +56,7 @@ else:
         "InputError": "errors",
         "JobError": "jobs",
         "MissingExtra": "errors",
-        "OutOfReachError": "runs.plan",
+        "OutOfReachError": "runs.experiment",
         "PostselectionError": "measurement.postselection",
         "RepeatError": "cost.cap",
         "ResultWarning": "errors",

@@ -329,7 +329,7 @@ class Payment(_Checked):
             _check_seconds,
             "SECONDS",
         ),
-    ] = 5 * 24 * 3600
+    ] = 5 * 24 * 3600.0
     s3_folder: Annotated[
         str | None,
         _text(

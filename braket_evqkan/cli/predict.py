@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
 
     from braket_evqkan.devices.profile import emulated_file
     from braket_evqkan.model.file import ModelFile
-    from braket_evqkan.model.predictor import plan_prediction
+    from braket_evqkan.model.predictor import prediction_experiment
     from braket_evqkan.runs.predict import predict
     from braket_evqkan.runs.setup import resolve
     from braket_evqkan.tables import check_table_output, write_table
@@ -57,12 +57,12 @@ def run(args: argparse.Namespace) -> int:
     model = ModelFile.read(args.model).model
     table = read_rows(args.data, args, text=args.keep, schema=model.schema)
     kept = table.iloc[:, find_columns(table.columns, list(dict.fromkeys(args.keep)))]
-    plan = plan_prediction(model, table, setup)
+    experiment = prediction_experiment(model, table, setup)
     del table  # A large table and its output need not be in memory together.
-    result = predict(plan, payment, args.record)
-    unreliable = plan.profile.paid and (result.device_failed or result.agreement.poor)
+    result = predict(experiment, payment, args.record)
+    unreliable = experiment.profile.paid and (result.device_failed or result.agreement.poor)
     frame = result.to_frame()
-    del plan, result
+    del experiment, result
     kept = kept.iloc[frame.index].set_axis(frame.index)
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in frame else name)
     write_table(pd.concat([kept, frame], axis=1), args.output)

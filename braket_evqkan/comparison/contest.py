@@ -318,7 +318,7 @@ def _measured(
         own = {k: fit for k, fit in enumerate(fits) if fit.row["seed"] == seed and fit.quantum}
         entries = [
             Entry(
-                partial(fit.quantum.plan, new),
+                partial(fit.quantum.experiment, new),
                 home and home / "records" / f"{fit.name}-{shots}.json",
             )
             for fit in own.values()

@@ -22,7 +22,7 @@ from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.money import ZERO, dollars, exactly
 from braket_evqkan.options import Payment, RunOptions
 from braket_evqkan.progress import progress
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.setup import DeviceSetup
@@ -36,9 +36,9 @@ _UNRUNNABLE = (InputError, CircuitError, PostselectionError, SurveyError)
 
 
 class Entry(NamedTuple):
-    """A method's test rows: their `plan` for any setup, and where to write their run record."""
+    """A method's test rows: their `experiment` for any setup, and where its record goes."""
 
-    plan: Callable[[DeviceSetup], PredictionPlan]
+    experiment: Callable[[DeviceSetup], PredictionExperiment]
     record: Path | None = None
 
 
@@ -81,62 +81,68 @@ def measure(
             advance(1)
     study = _PaidStudy([p for heat in planned for p in heat if not isinstance(p, str)], payment)
     return [
-        [*map(study.outcome, plans, heat.entries)]
-        for plans, heat in zip(planned, heats, strict=True)
+        [*map(study.outcome, experiments, heat.entries)]
+        for experiments, heat in zip(planned, heats, strict=True)
     ]
 
 
 def _free(setup: DeviceSetup, payment: Payment, heat: Heat) -> list[Outcome]:
     pairs = zip(_plans(heat, setup, payment), heat.entries, strict=True)
-    return [_outcome(plan, entry, payment) for plan, entry in pairs]
+    return [_outcome(experiment, entry, payment) for experiment, entry in pairs]
 
 
-def _plans(heat: Heat, setup: DeviceSetup, payment: Payment) -> list[PredictionPlan | str]:
+def _plans(heat: Heat, setup: DeviceSetup, payment: Payment) -> list[PredictionExperiment | str]:
     """Each entry's plan, or why it has none."""
 
-    def planned(entry: Entry, shots: int) -> PredictionPlan:
-        return entry.plan(
+    def planned(entry: Entry, shots: int) -> PredictionExperiment:
+        return entry.experiment(
             replace(setup, options=replace(setup.options, shots=shots, seed=heat.seed))
         )
 
     def price(entry: Entry, shots: int) -> Decimal:
         return _price(planned(entry, shots), payment) or ZERO
 
-    def attempt(entry: Entry, shots: int) -> PredictionPlan | str:
+    def attempt(entry: Entry, shots: int) -> PredictionExperiment | str:
         try:
-            (plan := planned(entry, shots)).check()
-            _price(plan, payment)
+            (experiment := planned(entry, shots)).check()
+            _price(experiment, payment)
         except _UNRUNNABLE as error:
             return _first_line(error)
-        return plan
+        return experiment
 
-    plans = [attempt(entry, heat.shots) for entry in heat.entries]
-    able = [e for e, plan in zip(heat.entries, plans, strict=True) if not isinstance(plan, str)]
+    experiments = [attempt(entry, heat.shots) for entry in heat.entries]
+    able = [
+        e
+        for e, experiment in zip(heat.entries, experiments, strict=True)
+        if not isinstance(experiment, str)
+    ]
     if len(able) < 2 or not (asked := price(able[0], heat.shots)):
-        return plans
+        return experiments
     budget = max(asked, *(price(entry, _SHOTS[0]) for entry in able))
     for k, entry in enumerate(heat.entries):
         if entry in able and not (entry is able[0] and budget == asked):
             affordable = bisect_right(_SHOTS, budget, key=partial(price, entry))
-            plans[k] = attempt(entry, _SHOTS[max(affordable - 1, 0)])
-    return plans
+            experiments[k] = attempt(entry, _SHOTS[max(affordable - 1, 0)])
+    return experiments
 
 
-def _price(plan: PredictionPlan, payment: Payment) -> Decimal | None:
+def _price(experiment: PredictionExperiment, payment: Payment) -> Decimal | None:
     """The expected one, and for an emulator its vendor's usual QPU's. A simulator has none."""
-    workload, profile = plan.workload, plan.profile
+    plan, profile = experiment.plan, experiment.profile
     if profile.kind == "emulator" and (qpu := profile.vendor.usual_qpu):
-        workload = replace(workload, profile=replace(profile, kind="qpu", arn=qpu.arn))
-    return price_plan(workload, payment).expected if workload.profile.kind == "qpu" else None
+        plan = replace(plan, profile=replace(profile, kind="qpu", arn=qpu.arn))
+    return price_plan(plan, payment).expected if plan.profile.kind == "qpu" else None
 
 
-def _outcome(plan: PredictionPlan | str, entry: Entry, payment: Payment) -> Outcome:
-    if isinstance(plan, str):
-        return Outcome(None, plan)
-    gates = max(plan.setup.template(each).example.n_two_qubit_gates for each in plan.families)
-    planned = Outcome(None, OK, plan.options.shots, _price(plan, payment), None, gates)
+def _outcome(experiment: PredictionExperiment | str, entry: Entry, payment: Payment) -> Outcome:
+    if isinstance(experiment, str):
+        return Outcome(None, experiment)
+    gates = max(
+        experiment.setup.template(each).example.n_two_qubit_gates for each in experiment.families
+    )
+    planned = Outcome(None, OK, experiment.options.shots, _price(experiment, payment), None, gates)
     try:
-        result = predict(plan, payment, entry.record)
+        result = predict(experiment, payment, entry.record)
     except _UNRUNNABLE as error:
         return planned._replace(status=_first_line(error))
     if result.device_failed:
@@ -156,12 +162,12 @@ class _PaidStudy:
     A run's cap is its own `total`, and no more than the study's cap has left.
     """
 
-    def __init__(self, plans: Sequence[PredictionPlan], payment: Payment) -> None:
+    def __init__(self, experiments: Sequence[PredictionExperiment], payment: Payment) -> None:
         if isinstance(payment.resume, str) or payment.run_id:
             raise InputError(f"A study is many runs. To resume it, leave out {option('resume')}.")
         self._payment, self._ledger = payment, Ledger(payment.ledger)
         self._estimates: dict[str, CostEstimate] = {
-            plan.identity: price_plan(plan.workload, payment) for plan in plans
+            experiment.identity: price_plan(experiment.plan, payment) for experiment in experiments
         }
         self._outcomes: dict[str, Outcome] = {}
         self._older = set() if payment.resume else {run.run for run in self._ledger.summaries()}
@@ -188,23 +194,23 @@ class _PaidStudy:
             )
         log.info(story)
 
-    def outcome(self, plan: PredictionPlan | str, entry: Entry) -> Outcome:
-        if isinstance(plan, str):
-            return Outcome(None, plan)
-        if plan.identity not in self._outcomes:  # Two budgets may come to the same run.
-            self._outcomes[plan.identity] = self._bought(plan, entry)
-            return self._outcomes[plan.identity]
-        return self._outcomes[plan.identity]._replace(bill=ZERO)
+    def outcome(self, experiment: PredictionExperiment | str, entry: Entry) -> Outcome:
+        if isinstance(experiment, str):
+            return Outcome(None, experiment)
+        if experiment.identity not in self._outcomes:  # Two budgets may come to the same run.
+            self._outcomes[experiment.identity] = self._bought(experiment, entry)
+            return self._outcomes[experiment.identity]
+        return self._outcomes[experiment.identity]._replace(bill=ZERO)
 
-    def _bought(self, plan: PredictionPlan, entry: Entry) -> Outcome:
+    def _bought(self, experiment: PredictionExperiment, entry: Entry) -> Outcome:
         runs = self._runs()
-        run, cap = runs.get(plan.identity), self._payment.max_cost or ZERO
+        run, cap = runs.get(experiment.identity), self._payment.max_cost or ZERO
         if run and run.status == "abandoned":
             return Outcome(
                 None, f"Run {run.run} was given up, as when no site works.", bill=run.cost
             )
         others = sum((each.cost for each in runs.values() if each is not run), ZERO)
-        most = min(self._estimates[plan.identity].total, cap - others)
+        most = min(self._estimates[experiment.identity].total, cap - others)
         if run:  # What a failure has wasted may use the room that other runs have left.
             most = cap - others
         # A run of this study that has stopped must not stand in the way of the next.
@@ -212,11 +218,11 @@ class _PaidStudy:
         resume = run.run if run else bool(self._payment.resume) and clear
         try:
             found = _outcome(
-                plan, entry, replace(self._payment, max_cost=max(most, ZERO), resume=resume)
+                experiment, entry, replace(self._payment, max_cost=max(most, ZERO), resume=resume)
             )
         except CapError as error:
             found = Outcome(None, _first_line(error))
-        run = self._runs().get(plan.identity)
+        run = self._runs().get(experiment.identity)
         return found._replace(bill=run.cost if run else ZERO)
 
     def _runs(self) -> dict[str, RunSummary]:

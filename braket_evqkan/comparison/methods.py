@@ -23,7 +23,7 @@ from braket_evqkan.model.file import ModelFile
 from braket_evqkan.model.heads import ClassificationHead, Head, RegressionHead
 from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import Hyperparameters, build_networks
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.training.fitting import Examples, fit_model, untrained_model
@@ -71,7 +71,7 @@ class QuantumFit(ABC):
         """The exact values or labels of the rows `X`."""
 
     @abstractmethod
-    def plan(self, X: pd.DataFrame, setup: DeviceSetup) -> PredictionPlan:
+    def experiment(self, X: pd.DataFrame, setup: DeviceSetup) -> PredictionExperiment:
         """The plan that measures the rows `X` on the device of `setup`."""
 
     @abstractmethod
@@ -94,8 +94,8 @@ class _NetworkFit(QuantumFit):
     def predict(self, X: pd.DataFrame) -> Array:
         return self.estimator.predict(X)
 
-    def plan(self, X: pd.DataFrame, setup: DeviceSetup) -> PredictionPlan:
-        return self.estimator.plan_run(X, setup)
+    def experiment(self, X: pd.DataFrame, setup: DeviceSetup) -> PredictionExperiment:
+        return self.estimator.experiment_to_run(X, setup)
 
     def read(self, result: RunResult) -> Array:
         return result.values
@@ -117,8 +117,8 @@ class _RivalFit(QuantumFit):
     def predict(self, X: pd.DataFrame) -> Array:
         return self._answers(self.rival.predict(self._features(X)))
 
-    def plan(self, X: pd.DataFrame, setup: DeviceSetup) -> PredictionPlan:
-        return self.rival.plan_run(self._features(X), setup)
+    def experiment(self, X: pd.DataFrame, setup: DeviceSetup) -> PredictionExperiment:
+        return self.rival.experiment_to_run(self._features(X), setup)
 
     def read(self, result: RunResult) -> Array:
         return self._answers(result.values)

@@ -50,7 +50,7 @@ class Bundle:
 
 
 @dataclass(frozen=True)
-class Workload:
+class Plan:
     """The most circuits and shots that a plan takes. With `upper_bound`, it may take fewer.
 
     `expected`, if there are any, are the bundles of a chip that keeps to its calibration.

@@ -102,7 +102,7 @@ class Bookkeeper:
     def recover(self) -> None:
         """Enter the tasks that exist on AWS although their reply, or their line, was lost."""
         run = self.run
-        # The run's id has the local clock's time, which must not hide a task that is in doubt.
+        # The run's id has the local clock's time, which must not hide a task that is unconfirmed.
         found = self.executor.find(None if run.places("SENDING") else start_of(run.id))
         arns = {task.arn for task in run.tasks.values()}
         for token, arn, shots in found.tasks:
@@ -129,11 +129,11 @@ class Bookkeeper:
 
     def send(self, place: str, task: TaskPayload, sending: TaskState) -> None:
         """Write the task down as `sending`, and only then let the request leave."""
-        was_in_doubt = self.run.task(place).state == "SENDING"
-        _ = self.executor.destination  # A failure to make the bucket leaves no task in doubt.
+        was_unconfirmed = self.run.task(place).state == "SENDING"
+        _ = self.executor.destination  # A failure to make the bucket leaves no task unconfirmed.
         self.run.update_task(place, sending)
         submit = partial(self.executor.submit, task, sending.token)
-        arn = create_once(submit, was_in_doubt, partial(self._release, place), self.recover)
+        arn = create_once(submit, was_unconfirmed, partial(self._release, place), self.recover)
         self.run.update_task(place, TaskState(state="SENT", arn=arn))
 
     def collect(self, place: str) -> bool:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import ceil
 from typing import Any
 
-from braket_evqkan.cost.batching import Bundle, Packing, TaskGroup, Workload
+from braket_evqkan.cost.batching import Bundle, Packing, Plan, TaskGroup
 from braket_evqkan.cost.prices import (
     PRICES_DATE,
     SIMULATOR_MINIMUM_SECONDS,
@@ -168,7 +168,7 @@ def qpu_fees(bundles: Iterable[Bundle], price: Price, packing: Packing) -> Decim
 
 
 def price_plan(
-    plan: Workload,
+    plan: Plan,
     payment: Payment | None = None,
     *,
     price: Price | None = None,
@@ -249,7 +249,7 @@ def _in_a_job(tasks: CostEstimate, profile: Profile, payment: JobTerms) -> CostE
     )
 
 
-def _notes(plan: Workload, payment: Payment) -> list[str]:
+def _notes(plan: Plan, payment: Payment) -> list[str]:
     notes = []
     if plan.expected and not payment.reservation_arn:
         notes.append(

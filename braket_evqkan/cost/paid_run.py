@@ -15,7 +15,7 @@ from braket.aws import AwsSession
 from pydantic import JsonValue
 
 from braket_evqkan import __version__
-from braket_evqkan.cost.batching import Packing, Workload
+from braket_evqkan.cost.batching import Packing, Plan
 from braket_evqkan.cost.cap import Cap, RepeatError, missing_cap
 from braket_evqkan.cost.delivery import close_on_delivery
 from braket_evqkan.cost.dispatch import Bookkeeper, Dispatcher, open_tasks_report
@@ -74,7 +74,7 @@ class PaidRun:
     `stopped` says that nothing more is for sale, as when the chip has failed.
     """
 
-    def __init__(self, plan: Workload, books: Bookkeeper, cap: Cap, live: LiveDevice) -> None:
+    def __init__(self, plan: Plan, books: Bookkeeper, cap: Cap, live: LiveDevice) -> None:
         self.plan, self.estimate, self.log = plan, cap.estimate, books.run
         self.run_id, self.record_path = self.log.id, self.log.record_path
         self.rounds_done = 0
@@ -209,7 +209,7 @@ def open_paid_run(
     device: str,
     payment: Payment,
     identity: str,
-    make_plan: Callable[[Profile], Workload],
+    make_plan: Callable[[Profile], Plan],
     description: Mapping[str, Any] | None = None,
 ) -> Iterator[PaidRun]:
     """Start or resume the work `identity`.
@@ -249,7 +249,7 @@ def _begin(
     offline: Profile,
     payment: Payment,
     work: RunHeader,
-    make_plan: Callable[[Profile], Workload],
+    make_plan: Callable[[Profile], Plan],
     closing: ExitStack,
 ) -> PaidRun:
     """Plan the run and admit it under the cap. `closing` holds it from then on."""

@@ -112,7 +112,7 @@ def plain_errors(action: str, denied: str = "") -> Iterator[None]:
     ) as error:
         raise UnavailableError(
             f"Could not reach AWS to {action}: {error}. Check the network and the region.",
-            in_doubt=True,
+            unconfirmed=True,
         ) from error
     except (
         exceptions.NoCredentialsError,
@@ -132,14 +132,14 @@ def _explain(action: str, error: exceptions.ClientError, denied: str) -> Request
     if failures := error.response.get("programSetValidationFailures"):
         words += f": {failures[0]}"
     reply = error.response.get("ResponseMetadata", {})
-    in_doubt = reply.get("InDoubt", False)
+    unconfirmed = reply.get("Unconfirmed", False)
     passing = code in (*_THROTTLED, QUOTA) or reply.get("HTTPStatusCode", 0) >= 500
     if passing and "spending limit" not in words.lower():
         message = f"AWS could not {action} for now ({code}: {words})."
-        return UnavailableError(message, code, in_doubt)
+        return UnavailableError(message, code, unconfirmed)
     fix = denied if denied and code.startswith("AccessDenied") else _FIXES.get(code, "")
     message = f"AWS refused to {action} ({code}: {words}). {fix}".rstrip()
-    return RejectedError(message, code, in_doubt)
+    return RejectedError(message, code, unconfirmed)
 
 
 class _Pacer:
@@ -165,11 +165,11 @@ class _Pacer:
         """Wait out throttling, and note whether any try ended without a clear answer."""
         context = request_dict["context"]
         if response is None or response[0].status_code >= 500:
-            context["in_doubt"] = True
+            context["unconfirmed"] = True
         if response is None:
             return None
         reply = response[1]
-        reply.setdefault("ResponseMetadata", {})["InDoubt"] = context.get("in_doubt", False)
+        reply.setdefault("ResponseMetadata", {})["Unconfirmed"] = context.get("unconfirmed", False)
         if reply.get("Error", {}).get("Code") not in _THROTTLED or attempts >= THROTTLED_TRIES:
             return None
         if attempts == 6:
@@ -401,10 +401,10 @@ class AwsExecutor:
     def _explained(self, refusal: RejectedError) -> RejectedError:
         if refusal.code == "ConflictException":
             # Being in doubt, the task stays on the books and is searched for.
-            return RejectedError(f"{refusal} {_TOKEN_TAKEN}", refusal.code, in_doubt=True)
+            return RejectedError(f"{refusal} {_TOKEN_TAKEN}", refusal.code, unconfirmed=True)
         limit = None if self.reservation_arn else spending_limit(self.session, self.device_arn)
         message = f"{refusal} {explain_refusal(str(refusal), limit)}".rstrip()
-        return RejectedError(message, refusal.code, refusal.in_doubt)
+        return RejectedError(message, refusal.code, refusal.unconfirmed)
 
     def _describe(self, arn: str) -> dict[str, Any] | None:
         client = self.session.braket_client

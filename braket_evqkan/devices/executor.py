@@ -19,11 +19,11 @@ class DeviceError(EVQKANError):
 
 
 class RequestError(DeviceError):
-    """A call to AWS failed with the error `code`. If `in_doubt`, it may have had its effect."""
+    """A call to AWS failed with the error `code`. If `unconfirmed`, it may have had its effect."""
 
-    def __init__(self, message: str, code: str = "", in_doubt: bool = False) -> None:
+    def __init__(self, message: str, code: str = "", unconfirmed: bool = False) -> None:
         super().__init__(message)
-        self.code, self.in_doubt = code, in_doubt
+        self.code, self.unconfirmed = code, unconfirmed
 
 
 class UnavailableError(RequestError):

@@ -40,7 +40,7 @@ from braket_evqkan.model import analysis
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.leaks import leak_notes
 from braket_evqkan.model.model import HistoryEntry, Model, Prepared, Table
-from braket_evqkan.model.predictor import plan_prediction, row_circuits
+from braket_evqkan.model.predictor import prediction_experiment, row_circuits
 from braket_evqkan.model.presets import PAPER_TRIALS, Hyperparameters
 from braket_evqkan.network import PauliSum, TrainedNetwork
 from braket_evqkan.options import (
@@ -52,14 +52,14 @@ from braket_evqkan.options import (
     pick,
     spelled_out,
 )
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.setup import DeviceSetup, resolve
 from braket_evqkan.tables import Schema
 from braket_evqkan.tables.schema import READ_AS_MISSING
 from braket_evqkan.training import editing
-from braket_evqkan.training.device.plan import TrainingPlan
+from braket_evqkan.training.device.experiment import TrainingExperiment
 from braket_evqkan.training.device.tuning import TuningReport, tune
 from braket_evqkan.training.fitting import Examples, Seed, fit_model, untrained_model
 from braket_evqkan.training.objective import Objective
@@ -233,8 +233,8 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
             record: A file for the run's record. A paid run always leaves one in the ledger too.
         """
         setup, payment = resolve(keywords, device=device, shots=shots, synthesis=synthesis)
-        plan = self.plan_run(X, setup)
-        return cast(_Result, predict(plan, payment, record))
+        experiment = self.experiment_to_run(X, setup)
+        return cast(_Result, predict(experiment, payment, record))
 
     @spelled_out
     def tune(
@@ -261,34 +261,34 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
             checkpoint: A file that is kept up to date, and resumed from if it exists.
         """
         setup, payment = resolve(keywords, device=device, shots=shots, synthesis=synthesis)
-        plan = self.plan_tuning(X, y, pick(TuneOptions, keywords), setup)
-        for note in plan.table_notes:  # As an error, a warning comes before anything is paid.
-            if plan.warm_start or _is_doubt(note):
+        experiment = self.experiment_to_tune(X, y, pick(TuneOptions, keywords), setup)
+        for note in experiment.table_notes:  # As an error, a warning comes before anything is paid.
+            if experiment.warm_start or _is_doubt(note):
                 warn([note], DataWarning)
             else:
                 log.info(note)
-        return self._tune(plan, payment, callback, checkpoint)
+        return self._tune(experiment, payment, callback, checkpoint)
 
     @keeps_result
     def _tune(
         self,
-        plan: TrainingPlan,
+        experiment: TrainingExperiment,
         payment: Payment,
         callback: Callable[[HistoryEntry], object] | None,
         checkpoint: PathLike | None,
     ) -> Self:
-        model, report = tune(plan, payment, callback, checkpoint)
+        model, report = tune(experiment, payment, callback, checkpoint)
         self._adopt(model).tuning_ = report
         return self
 
-    def plan_run(self, X: Data, setup: DeviceSetup) -> PredictionPlan:
-        """The plan that `run` carries out for the rows `X` on the device of `setup`."""
-        return plan_prediction(self.model_, self._table(X), setup)
+    def experiment_to_run(self, X: Data, setup: DeviceSetup) -> PredictionExperiment:
+        """What `run` carries out for the rows `X` on the device of `setup`."""
+        return prediction_experiment(self.model_, self._table(X), setup)
 
-    def plan_tuning(
+    def experiment_to_tune(
         self, X: Data, y: Data | None, tuning: TuneOptions, setup: DeviceSetup
-    ) -> TrainingPlan:
-        """The plan that `tune` follows for `X` and `y`, by `tuning`, on the device of `setup`."""
+    ) -> TrainingExperiment:
+        """What `tune` carries out for `X` and `y`, by `tuning`, on the device of `setup`."""
         examples = self.training_examples(X, y)
         if warm_start := self.__sklearn_is_fitted__():
             start, notes = self.model_.with_splines(), tuple(self.prepare(X).encoded.notes)
@@ -302,7 +302,9 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
                 settings = replace(settings, random_state=setup.options.seed or 0)
             start = untrained_model(examples, settings, settings.random_state)
             notes = start.notes
-        return TrainingPlan(setup, start, examples.objective(start), tuning, warm_start, notes)
+        return TrainingExperiment(
+            setup, start, examples.objective(start), tuning, warm_start, notes
+        )
 
     def circuits(
         self,

@@ -10,7 +10,7 @@ from typing import Any, Literal, Unpack, cast
 import numpy as np
 import pandas as pd
 
-from braket_evqkan.cost.batching import Workload
+from braket_evqkan.cost.batching import Plan
 from braket_evqkan.cost.estimate import CostEstimate, price_plan, price_table
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import InputError, option, require_count
@@ -34,10 +34,10 @@ from braket_evqkan.options import (
     spelled_out,
 )
 from braket_evqkan.runs.chain import Chain
-from braket_evqkan.runs.plan import MAX_ROWS, prediction_workload, sized_workload
+from braket_evqkan.runs.experiment import MAX_ROWS, prediction_plan, sized_plan
 from braket_evqkan.runs.schedule import ASSUMED_ACCEPTANCE
 from braket_evqkan.runs.setup import DeviceSetup, resolve
-from braket_evqkan.training.device.plan import paper_workload, size_training
+from braket_evqkan.training.device.experiment import paper_plan, size_training
 
 # Rows that a price for fixed shots reads, to notice a table that does not suit the model.
 CHECKED_ROWS = 1000
@@ -149,14 +149,14 @@ def estimate_cost(
 
     if paper_protocol:
         names = [name for name in ("model", "X", *sizes, *training) if name in given]
-        workload = _protocol_workload({name: given[name] for name in names}, setup)
+        plan = _protocol_plan({name: given[name] for name in names}, setup)
     elif model is None:
         sized, n_rows = pick(ModelSizes, given), _row_count(X)
         networks = sized.networks(n_rows)
         if trains:
-            workload = size_training(networks, n_rows, tuning, setup, warm_start=False).workload()
+            plan = size_training(networks, n_rows, tuning, setup, warm_start=False).plan()
         else:
-            workload = sized_workload(NetworkChain.sized(networks), n_rows, setup, sized.acceptance)
+            plan = sized_plan(NetworkChain.sized(networks), n_rows, setup, sized.acceptance)
     elif sizes:
         raise InputError(f"A model has its own sizes: give it or {option(sizes[0])}, not both.")
     elif isinstance(model, QuantumRival) and X is not None:
@@ -164,7 +164,7 @@ def estimate_cost(
             raise InputError(
                 f"{type(model).__name__} is not trained from shots. Price its rows alone."
             )
-        workload = _rival_workload(model, X, setup)
+        plan = _rival_plan(model, X, setup)
     elif (
         X is None or not isinstance(model, EVQKAN) or not (trains or model.__sklearn_is_fitted__())
     ):
@@ -173,15 +173,15 @@ def estimate_cost(
             "estimate_cost(None, 100, n_layers=3)."
         )
     elif trains:
-        workload = _training_workload(model, X, y, tuning, setup)
+        plan = _training_plan(model, X, y, tuning, setup)
     else:
-        workload = _prediction_workload(model, X, setup)
+        plan = _prediction_plan(model, X, setup)
 
     if job or job_minutes or instance:
         payment = pick(
             JobTerms, given, instance=instance or JobTerms.instance, max_minutes=job_minutes
         )
-    return price_plan(workload, payment)
+    return price_plan(plan, payment)
 
 
 @dataclass(frozen=True, repr=False)
@@ -317,58 +317,58 @@ def _score_error(score: RegressionScore | ClassScore, n_rows: int) -> float:
     return 0.5 * wrong**0.5
 
 
-def _training_workload(
+def _training_plan(
     model: EVQKAN, X: Data | int, y: Data | None, tuning: TuneOptions, setup: DeviceSetup
-) -> Workload:
+) -> Plan:
     """A fitted model needs no `y`, and `X` may then be a number of rows."""
     if y is not None or not model.__sklearn_is_fitted__():
-        return model.plan_tuning(X, y, tuning, setup).workload
+        return model.experiment_to_tune(X, y, tuning, setup).plan
     n_rows = int(X) if isinstance(X, Integral) else len(model.prepare(X).values)
-    return size_training(model.model_.networks, n_rows, tuning, setup, warm_start=True).workload()
+    return size_training(model.model_.networks, n_rows, tuning, setup, warm_start=True).plan()
 
 
-def _prediction_workload(model: EVQKAN, X: Data | int, setup: DeviceSetup) -> Workload:
+def _prediction_plan(model: EVQKAN, X: Data | int, setup: DeviceSetup) -> Plan:
     options, chains = setup.options, NetworkChain.sized(model.model_.networks)
     if isinstance(X, Integral):
-        return _counted_workload(chains, int(X), setup)
+        return _counted_plan(chains, int(X), setup)
     if not (isinstance(X, np.ndarray | pd.DataFrame) and X.ndim == 2):
-        return model.plan_run(X, setup).workload
+        return model.experiment_to_run(X, setup).plan
     if options.precision is None:
         model.prepare(X[:CHECKED_ROWS] if isinstance(X, np.ndarray) else X.head(CHECKED_ROWS))
-        return sized_workload(chains, len(X), setup)
+        return sized_plan(chains, len(X), setup)
     if options.sample or len(X) <= MAX_FORECAST_ROWS:
-        return model.plan_run(X, setup).workload
+        return model.experiment_to_run(X, setup).plan
     rows = np.sort(np.random.default_rng(0).choice(len(X), SAMPLED_ROWS, replace=False))
-    sampled = model.plan_run(X.take(rows, axis=0), setup)
+    sampled = model.experiment_to_run(X.take(rows, axis=0), setup)
     note = (
         f"The shots for this precision are forecast from {SAMPLED_ROWS:,} rows drawn at random. "
         f"For an exact price, take the table in parts of at most {MAX_FORECAST_ROWS:,} rows."
     )
     shots = np.resize(sampled.schedule.shots, len(X))
-    found = prediction_workload(replace(sampled.schedule, shots=shots), setup, ())
-    return replace(found, notes=(note, *sampled.workload.notes), bias=sampled.workload.bias)
+    found = prediction_plan(replace(sampled.schedule, shots=shots), setup, ())
+    return replace(found, notes=(note, *sampled.plan.notes), bias=sampled.plan.bias)
 
 
-def _rival_workload(rival: QuantumRival, X: Data | int, setup: DeviceSetup) -> Workload:
+def _rival_plan(rival: QuantumRival, X: Data | int, setup: DeviceSetup) -> Plan:
     if not isinstance(X, Integral):
-        return rival.plan_run(X, setup).workload
-    return _counted_workload(rival.chain().chains, int(X), setup)
+        return rival.experiment_to_run(X, setup).plan
+    return _counted_plan(rival.chain().chains, int(X), setup)
 
 
-def _counted_workload(chains: Sequence[Chain], n_rows: int, setup: DeviceSetup) -> Workload:
+def _counted_plan(chains: Sequence[Chain], n_rows: int, setup: DeviceSetup) -> Plan:
     if setup.options.precision:
         raise InputError(
             f"{option('precision')} chooses shots from the rows themselves. Pass the rows."
         )
-    return sized_workload(chains, n_rows, setup)
+    return sized_plan(chains, n_rows, setup)
 
 
-def _protocol_workload(given: dict[str, Any], setup: DeviceSetup) -> Workload:
+def _protocol_plan(given: dict[str, Any], setup: DeviceSetup) -> Plan:
     if fixed := [name for name in given if name not in _PROTOCOL]:
         raise InputError(f"The paper's protocol fixes its own {fixed[0]}. Leave that out.")
     if "X" in given:
         given["X"] = _row_count(given["X"])
-    return paper_workload(setup, **{_PROTOCOL[name]: value for name, value in given.items()})
+    return paper_plan(setup, **{_PROTOCOL[name]: value for name, value in given.items()})
 
 
 def _row_count(X: object) -> int:

@@ -24,7 +24,7 @@ from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.options import RunKeywords, RunOptions, spelled_out
 from braket_evqkan.paulis import PauliSum, group_paulis, strings_of, weights_of
 from braket_evqkan.runs.chain import Chain, Round, Setting
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import Rows, RunResult
@@ -75,7 +75,7 @@ def run_circuits(
     array([1. , 0.5])
     """
     setup, payment = resolve(keywords, device=device, shots=shots)
-    return predict(_plan(circuits, observable, postselected, inputs, setup), payment, record)
+    return predict(_experiment(circuits, observable, postselected, inputs, setup), payment, record)
 
 
 @spelled_out
@@ -95,16 +95,16 @@ def estimate_circuits_cost(
         circuits, observable, device, shots, postselected, inputs: As for `run_circuits`.
     """
     setup, payment = resolve(keywords, device=device, shots=shots)
-    return price_plan(_plan(circuits, observable, postselected, inputs, setup).workload, payment)
+    return price_plan(_experiment(circuits, observable, postselected, inputs, setup).plan, payment)
 
 
-def _plan(
+def _experiment(
     circuits: "Circuit | Sequence[Circuit]",
     observable: str,
     postselected: Sequence[int],
     inputs: Inputs | None,
     setup: DeviceSetup,
-) -> PredictionPlan:
+) -> PredictionExperiment:
     batches, members = _read(circuits, inputs)
     qubits = sorted({qubit for batch in batches for qubit in batch.qubits})
     if not isinstance(observable, str):
@@ -135,7 +135,7 @@ def _plan(
     for number, (batch, rows) in enumerate(zip(batches, members, strict=True)):
         x[rows, : 1 + batch.angles.shape[1]] = np.insert(batch.angles, 0, number, axis=1)
     outlines = CircuitOutlines.of(batches, str(pauli_sum), ancillae)
-    return PredictionPlan.of(OwnCircuits(outlines, x), Rows.of(x), setup)
+    return PredictionExperiment.of(OwnCircuits(outlines, x), Rows.of(x), setup)
 
 
 def _read(

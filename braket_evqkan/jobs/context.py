@@ -21,7 +21,7 @@ from braket_evqkan.jobs.job import CHECKPOINT, LEDGER, MODEL, RUN, SUMMARY, TUNI
 from braket_evqkan.jobs.terms import CHANNEL, TASK_TERMS, TERMS, TermsFile
 from braket_evqkan.jobs.work import StoredTable, Work
 from braket_evqkan.options import Payment
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.training.device.tuning import TuningFile
 
@@ -64,11 +64,11 @@ class JobContext:
         A paid run's record comes back without it.
         """
         if not self._paid:
-            plan = self._work.plan(Payment())
-            if not (isinstance(plan, PredictionPlan) and plan.options.uses_shots):
+            experiment = self._work.experiment(Payment())
+            if not (isinstance(experiment, PredictionExperiment) and experiment.options.uses_shots):
                 return None
             try:
-                plan.require_recordable()
+                experiment.require_recordable()
             except InputError:
                 self._notes.append("The run has too many circuits to keep a record of them.")
                 return None

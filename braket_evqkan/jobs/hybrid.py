@@ -78,7 +78,7 @@ from braket_evqkan.jobs.terms import JobAttempt, JobLocation, JobQuote
 from braket_evqkan.jobs.work import ARCHIVE, Work, pack, unpack, unpack_work
 from braket_evqkan.money import ZERO, dollars
 from braket_evqkan.options import JobTerms, not_none
-from braket_evqkan.runs.plan import identity_of
+from braket_evqkan.runs.experiment import identity_of
 
 LOCK_SECONDS = 120
 CANCEL_SECONDS = 60
@@ -208,7 +208,7 @@ class HybridJob(Job):
         run, attempts = self._run, self.attempts
         cap.admit(run)
         limit = run.spent + cap.room(run)
-        if quote.plan.profile.paid and limit < cap.payment.max_cost:
+        if quote.experiment.profile.paid and limit < cap.payment.max_cost:
             log.warning("The budget lowers this job's cap to %s.", dollars(limit))
         self._ledger.announce_claim()
         run.update(RunState(max_cost=quote.terms.max_cost, price=quote.estimate.price))
@@ -219,7 +219,7 @@ class HybridJob(Job):
     def send(self, repeated: bool = False) -> None:
         """Create the last attempt on AWS. If `repeated`, an earlier try may have done so."""
         service, where, last = self._service, self._where, self.attempts[-1]
-        in_doubt = (
+        unconfirmed = (
             f"AWS may or may not have job {self.id}. `evqkan job status {self.id}` finds out, and "
             f"`evqkan job resume {self.id}` sends it only if it is not there."
         )
@@ -241,16 +241,16 @@ class HybridJob(Job):
             if self.attempts[-1].state == "REFUSED":
                 raise
             if not self.attempts[-1].arn:
-                raise UnavailableError(f"{error}\n{in_doubt}") from error
+                raise UnavailableError(f"{error}\n{unconfirmed}") from error
         except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"Interrupted. {in_doubt}") from None
+            raise KeyboardInterrupt(f"Interrupted. {unconfirmed}") from None
         log.info("Submitted job %s. Its files on AWS are in %s.", self.id, where.folder)
 
     def _start_again(self, terms: JobTerms) -> None:
         with TemporaryDirectory() as folder:
             unpack_work(self.folder, Path(folder))
             work = Work.read(Path(folder))
-        quote = JobQuote(work.plan(terms), terms)
+        quote = JobQuote(work.experiment(terms), terms)
         quote = _checked_online(quote, self._service, self._run.task_cost)
         role_arn = terms.role_arn or self._service.default_role()
         with self._ledger.lock():
@@ -420,8 +420,8 @@ class HybridJob(Job):
 
 def submit(work: Work, quote: JobQuote, kept: KeptFile) -> HybridJob:
     """Start a new job on AWS, unless the same work is already there."""
-    ledger, profile, terms = Ledger(), quote.plan.profile, quote.terms
-    cap, description = quote.cap(ledger), work.description(quote.plan)
+    ledger, profile, terms = Ledger(), quote.experiment.profile, quote.terms
+    cap, description = quote.cap(ledger), work.description(quote.experiment)
     header = RunHeader(
         device=profile.name,
         device_arn=profile.arn if profile.paid else None,
@@ -430,7 +430,7 @@ def submit(work: Work, quote: JobQuote, kept: KeptFile) -> HybridJob:
         debias=terms.debias,
         kind=work.kind,
     )
-    if earlier := earlier_run(ledger, header, terms) or _sent_in_doubt(ledger, header):
+    if earlier := earlier_run(ledger, header, terms) or _sent_unconfirmed(ledger, header):
         job = HybridJob(ledger, earlier)
         if job.attempts:
             if not (isinstance(terms.resume, str) and job.status().state == "COMPLETED"):
@@ -463,7 +463,7 @@ def submit(work: Work, quote: JobQuote, kept: KeptFile) -> HybridJob:
         return job
 
 
-def _sent_in_doubt(ledger: Ledger, work: RunHeader) -> RunLog | None:
+def _sent_unconfirmed(ledger: Ledger, work: RunHeader) -> RunLog | None:
     """Even an independent job is asked for only once if its submission is repeated."""
     for summary in ledger.summaries():
         if summary.is_job and summary.identity == work.identity and summary.status == "running":
@@ -476,8 +476,8 @@ def _sent_in_doubt(ledger: Ledger, work: RunHeader) -> RunLog | None:
 
 def _checked_online(quote: JobQuote, service: JobService, paid: Decimal = ZERO) -> JobQuote:
     """`paid` is what earlier attempts have spent on tasks."""
-    if quote.plan.profile.paid:
-        arn = str(quote.plan.profile.arn)
+    if quote.experiment.profile.paid:
+        arn = str(quote.experiment.profile.arn)
         quote = quote.on(describe_device(service.session, arn))
         tasks = quote.estimate.expected - quote.estimate.instance_fees
         require_spending_room(service.session, arn, tasks - paid)

@@ -39,7 +39,7 @@ class JobService:
                 "instance types start with a quota of 0. Wait for another job to end, choose "
                 f"another {option('instance')}, or ask for more in AWS's Service Quotas console.",
                 error.code,
-                error.in_doubt,
+                error.unconfirmed,
             ) from error
 
     def find(self, name: str) -> tuple[str | None, datetime | None]:

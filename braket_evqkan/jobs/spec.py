@@ -79,11 +79,11 @@ class JobSpec(Displayed):
     """Made by `prediction_job` and `training_job`. It holds a copy of the model and the rows."""
 
     def __init__(self, work: Work, terms: JobTerms, kept: pd.DataFrame) -> None:
-        plan = work.plan(terms)
+        experiment = work.experiment(terms)
         # A role of the user's own can reach any bucket, but Braket's writes the tasks' results.
-        require_reachable(terms.s3_folder, bool(terms.role_arn) and not plan.profile.paid)
-        self._work, self._quote = work, JobQuote(plan, terms)
-        self._estimate, self._table_notes = self._quote.estimate, plan.table_notes
+        require_reachable(terms.s3_folder, bool(terms.role_arn) and not experiment.profile.paid)
+        self._work, self._quote = work, JobQuote(experiment, terms)
+        self._estimate, self._table_notes = self._quote.estimate, experiment.table_notes
         self._kept = KeptFile.of(kept.reset_index(drop=True))
 
     @property
@@ -94,7 +94,7 @@ class JobSpec(Displayed):
     def preview(self) -> Preview:
         """The request and the price. Nothing is sent or written, and no credentials are needed."""
         self._warn_of_table()
-        quote, terms, profile = self._quote, self._quote.terms, self._quote.plan.profile
+        quote, terms, profile = self._quote, self._quote.terms, self._quote.experiment.profile
         if quote.closure_note:
             log.warning("%s", quote.closure_note)
         refusal = None
@@ -113,7 +113,7 @@ class JobSpec(Displayed):
 
     def run_locally(self) -> Job:
         """Run the packed archive in a subprocess that cannot reach AWS, and wait for it."""
-        if (profile := self._quote.plan.profile).paid:
+        if (profile := self._quote.experiment.profile).paid:
             free = profile.vendor.emulator or "local"
             raise InputError(
                 f"A local job never spends, so it cannot use {profile.name}. Try the job with "

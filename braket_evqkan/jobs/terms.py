@@ -22,7 +22,7 @@ from braket_evqkan.documents import Document, Stored
 from braket_evqkan.jobs.work import ARCHIVE, ENTRY_MODULE
 from braket_evqkan.money import ZERO
 from braket_evqkan.options import JobTerms, Payment, declarations, pick
-from braket_evqkan.runs.plan import Plan
+from braket_evqkan.runs.experiment import Experiment
 
 # An attempt's input. It is no hyperparameter, since those are cut short and rewritten.
 CHANNEL, TERMS = "terms", "terms.json"
@@ -54,7 +54,7 @@ class JobAttempt(Stored):
         limit: The most that its instance and the tasks of all attempts can cost together.
         state: As in `JobStatus`.
         first_missed: When AWS first failed to show it, by AWS's clock.
-        cancelling: It was cancelled while in doubt, so it is stopped if it turns up.
+        cancelling: It was cancelled while unconfirmed, so it is stopped if it turns up.
     """
 
     request: dict[str, Any]
@@ -100,26 +100,26 @@ class JobLocation:
 
 @dataclass(frozen=True, eq=False)
 class JobQuote:
-    """The price of one attempt at `plan`: offline, unless the device's live `price` is given."""
+    """The price of one attempt at `experiment`: offline, unless a live `price` is given."""
 
-    plan: Plan
+    experiment: Experiment
     terms: JobTerms
     price: Price | None = None
 
     def __post_init__(self) -> None:
-        self.plan.check()  # The job would refuse only once it is being paid for.
+        self.experiment.check()  # The job would refuse only once it is being paid for.
 
     def on(self, live: LiveDevice) -> "JobQuote":
         """The same for the device as it is now."""
         live.require_available()
-        offline, payment = self.plan.profile, self.terms
-        plan = self.plan.on(live_profile(offline, live.document, payment))
-        return JobQuote(plan, self.terms, live_price(offline, payment, live.advertised_price))
+        offline, payment = self.experiment.profile, self.terms
+        experiment = self.experiment.on(live_profile(offline, live.document, payment))
+        return JobQuote(experiment, self.terms, live_price(offline, payment, live.advertised_price))
 
     @cached_property
     def estimate(self) -> CostEstimate:
         """The tasks, and the instance for as long as it may run."""
-        return price_plan(self.plan.workload, self.terms, price=self.price)
+        return price_plan(self.experiment.plan, self.terms, price=self.price)
 
     @property
     def minutes(self) -> int:
@@ -129,8 +129,8 @@ class JobQuote:
     @property
     def closure_note(self) -> str:
         """When the device next opens, if the job could meet a closure."""
-        note = open_hours(self.plan.profile, self.terms).closure_note(within=self.minutes)
-        return note and f"{self.plan.profile.name} {note}"
+        note = open_hours(self.experiment.profile, self.terms).closure_note(within=self.minutes)
+        return note and f"{self.experiment.profile.name} {note}"
 
     def cap(self, ledger: Ledger) -> Cap:
         if self.terms.max_cost is None:
@@ -139,7 +139,7 @@ class JobQuote:
 
     def attempt(self, where: JobLocation, number: int, role_arn: str, room: Decimal) -> JobAttempt:
         """`room` is what the cap leaves for all of the job's tasks and this attempt's instance."""
-        paid, fees = self.plan.profile.paid, self.estimate.instance_fees
+        paid, fees = self.experiment.profile.paid, self.estimate.instance_fees
         payment = pick(Payment, vars(self.terms), max_cost=room - fees) if paid else None
         return JobAttempt(
             request=self._request(where, number, role_arn),
@@ -150,7 +150,7 @@ class JobQuote:
 
     def _request(self, where: JobLocation, number: int, role_arn: str) -> dict[str, Any]:
         """Attempt `number` has one name and one token, whoever sends it and however often."""
-        profile, terms = self.plan.profile, self.terms
+        profile, terms = self.experiment.profile, self.terms
         name = f"evqkan-{where.id}-{number}"
         source = {"s3DataSource": {"s3Uri": where.terms(number)}}
         request: dict[str, Any] = {

@@ -28,9 +28,9 @@ from braket_evqkan.estimators.loading import ESTIMATORS, Estimator, estimator_of
 from braket_evqkan.files import PathLike
 from braket_evqkan.model.file import ModelFile
 from braket_evqkan.options import UNSUPPORTED, Payment, RunOptions, TuneOptions, pick
-from braket_evqkan.runs.plan import Plan, PredictionPlan
+from braket_evqkan.runs.experiment import Experiment, PredictionExperiment
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.training.device.plan import TrainingPlan
+from braket_evqkan.training.device.experiment import TrainingExperiment
 
 PACKAGE = Path(__file__).parent.parent
 ENTRY_MODULE = "braket_evqkan.jobs.entry"
@@ -238,7 +238,7 @@ class Work:
     def y(self) -> Any:
         return None if self.file.y is None else self.file.y.as_given()
 
-    def plan(self, payment: Payment) -> PredictionPlan | TrainingPlan:
+    def experiment(self, payment: Payment) -> PredictionExperiment | TrainingExperiment:
         """The plan that the job will make, as far as the device is known offline."""
         options = pick(RunOptions, self.keywords)
         if self.capabilities:
@@ -247,13 +247,17 @@ class Work:
         else:
             setup = DeviceSetup.resolve(options, payment)
         if self.kind == "prediction":
-            return self.model.plan_run(self.X, setup)
-        return self.model.plan_tuning(self.X, self.y, pick(TuneOptions, self.keywords), setup)
+            return self.model.experiment_to_run(self.X, setup)
+        return self.model.experiment_to_tune(
+            self.X, self.y, pick(TuneOptions, self.keywords), setup
+        )
 
-    def description(self, plan: Plan) -> dict[str, JsonValue]:
-        """That of `plan`, as outside a job, with the hashes of any files of the user's."""
+    def description(self, experiment: Experiment) -> dict[str, JsonValue]:
+        """That of `experiment`, as outside a job, with the hashes of any files of the user's."""
         own = {"script": self.script, "chip": self.capabilities and self.capabilities.encode()}
-        return plan.description | {name: sha256(f).hexdigest() for name, f in own.items() if f}
+        return experiment.description | {
+            name: sha256(f).hexdigest() for name, f in own.items() if f
+        }
 
 
 def _is_built_in(profile: Profile) -> bool:

@@ -16,18 +16,18 @@ from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.heads import ClassificationHead, RegressionHead
 from braket_evqkan.model.intervals import NO_INTERVALS, flat_rows_notes
 from braket_evqkan.model.model import Model, Table
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import ClassificationResult, Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup
 
 
-def plan_prediction(model: Model, table: Table, setup: DeviceSetup) -> PredictionPlan:
-    """Plan to predict `table`, or a pilot's share of it."""
+def prediction_experiment(model: Model, table: Table, setup: DeviceSetup) -> PredictionExperiment:
+    """The experiment of predicting `table`, or a pilot's share of it."""
     x, outside, encoded = model.prepare(table)
     index = table.index if isinstance(table, pd.DataFrame) else None
     rows = Rows(x, outside, encoded.filled | encoded.unseen, np.arange(len(x)), len(x), index)
-    return PredictionPlan.of(ModelPredictor(model), rows, setup, encoded.notes)
+    return PredictionExperiment.of(ModelPredictor(model), rows, setup, encoded.notes)
 
 
 def row_circuits(model: Model, x: Array, setup: DeviceSetup) -> list[RowCircuit]:

@@ -52,7 +52,7 @@ def measure_rows(
     def entry(attempt: Attempt) -> Entry:
         model = load(model_path(models / attempt.file_name()))
         record = records / f"{attempt.method}-{attempt.seed}.json"
-        return Entry(partial(model.plan_run, attempt.points().x_test), record)
+        return Entry(partial(model.experiment_to_run, attempt.points().x_test), record)
 
     heats = [
         Heat([*map(entry, attempts)], options.shots or DEFAULT_SHOTS, attempts[0].seed)

@@ -44,7 +44,7 @@ from braket_evqkan.plots.sweep import (
     choose_responses,
     exact_responses,
 )
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import ClassificationResult, Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup
@@ -510,7 +510,9 @@ def _forecast_prices(model: Model, x: Array, device: str) -> dict[float, CostEst
     for precision in (spread or 1) * PRECISIONS:
         setup = DeviceSetup.resolve(RunOptions(device, precision=precision), Payment())
         try:
-            estimate = price_plan(PredictionPlan(setup, ModelPredictor(model), Rows.of(x)).workload)
+            estimate = price_plan(
+                PredictionExperiment(setup, ModelPredictor(model), Rows.of(x)).plan
+            )
         except InputError:
             if found:
                 break

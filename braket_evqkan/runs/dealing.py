@@ -13,9 +13,9 @@ from braket_evqkan.devices.sampler import Request
 from braket_evqkan.devices.sites import Site, side_by_side
 from braket_evqkan.runs.chain import Probe
 from braket_evqkan.runs.manifest import CarriedBundle, CarriedSite
+from braket_evqkan.runs.plan import layouts_of
 from braket_evqkan.runs.schedule import shots_per_circuit
 from braket_evqkan.runs.survey import calibration_batches
-from braket_evqkan.runs.workload import layouts_of
 
 
 def deal(

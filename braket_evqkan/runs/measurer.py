@@ -19,8 +19,8 @@ from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolate
 from braket_evqkan.measurement.scores import supports
 from braket_evqkan.runs.chain import Asked, Probe
-from braket_evqkan.runs.outlook import Outlook
 from braket_evqkan.runs.schedule import PlannedRound, shots_per_circuit
+from braket_evqkan.runs.site_noise import SiteNoise
 from braket_evqkan.runs.survey import SurveyedSite
 
 # No circuit is starved of shots on the word of the exact model.
@@ -82,9 +82,9 @@ class Measurer(ABC):
     def survey(self, planned: Sequence[PlannedRound]) -> None:  # noqa: B027
         """Find working sites for those families of the `planned` rounds that have none yet."""
 
-    def outlook(self, family: Family) -> Outlook:
+    def site_noise(self, family: Family) -> SiteNoise:
         """What the survey found for `family`, or else what the device lists."""
-        return Outlook()
+        return SiteNoise()
 
     def afford(self, planned: Sequence[PlannedRound]) -> None:  # noqa: B027
         """Stop a paid run unless all that is still `planned` fits its cap on the sites found."""

@@ -1,385 +1,129 @@
-"""Plans: work with every default resolved. A plan is what is priced, run, hashed and stored."""
+"""What measuring will ask of a device. The price and the run both lay their rounds out by this."""
 
-import json
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from hashlib import sha256
-from math import ceil
-from typing import Self
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
-from pydantic import JsonValue
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Family
-from braket_evqkan.cost.batching import Workload
-from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.sampler import SurveyError
-from braket_evqkan.devices.simulator import require_simulable
-from braket_evqkan.errors import InputError, option, require_count
-from braket_evqkan.measurement.mitigation import extrapolation_weights
-from braket_evqkan.measurement.postselection import PostselectionError
-from braket_evqkan.options import DEFAULT_SHOTS, MAX_SHOTS, RunOptions
-from braket_evqkan.runs.chain import Chain, evaluate_all, made_up_rows, reference_rows
-from braket_evqkan.runs.outlook import Outlooks, expected_bias, listed_outlook
-from braket_evqkan.runs.precision import ENOUGH_KEPT, MAX_BIAS_SHARE, forecast_shots, shots_needed
-from braket_evqkan.runs.predictor import Predictor
-from braket_evqkan.runs.result import Rows
-from braket_evqkan.runs.schedule import (
-    ASSUMED_ACCEPTANCE,
-    MAX_CONTROL_ROWS,
-    Schedule,
-    alike,
-    shots_per_circuit,
-    tally_shots,
-)
+from braket_evqkan.cost.batching import Bundle, Plan
+from braket_evqkan.cost.exposure import leg_shots
+from braket_evqkan.cost.slots import READOUT_CIRCUITS, Room, SlotLayout, lay_out
+from braket_evqkan.devices.check import check_circuits
+from braket_evqkan.runs.schedule import PlannedRound, shots_per_circuit, tally_shots
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.runs.workload import workload_of
+from braket_evqkan.runs.site_noise import (
+    SiteNoise,
+    SiteNoises,
+    idle_gates,
+    listed_noise,
+    rough_day_factor,
+)
+from braket_evqkan.runs.survey import LEAST_SURVEY_SHOTS, MAX_SURVEYS, survey_bundle
 
-MAX_ROWS = 10**9
-# A recorded run holds all its counts in memory, and a paid one all the circuits of a round.
-MAX_RECORDED_CIRCUITS = 1_000_000
-# A paid row that expects fewer survivors has over a 5% chance of giving nothing at all.
-MIN_EXPECTED_KEPT = 3
-LOW_FIDELITY = 0.5
-
-
-class OutOfReachError(InputError):
-    """The bias of a device is too large for the precision, however many shots are taken."""
-
-
-@dataclass(frozen=True, eq=False)
-class Plan(ABC):
-    """Some work on one device. All that it decides follows from its fields, when first asked."""
-
-    setup: DeviceSetup
-
-    @property
-    def profile(self) -> Profile:
-        return self.setup.profile
-
-    @property
-    def options(self) -> RunOptions:
-        return self.setup.options
-
-    def on(self, profile: Profile) -> Self:
-        """The same work, planned for the device as `profile` describes it."""
-        return replace(self, setup=replace(self.setup, profile=profile))
-
-    @property
-    @abstractmethod
-    def workload(self) -> Workload:
-        """The circuits and shots of every round, which is all that a price needs."""
-
-    @property
-    @abstractmethod
-    def families(self) -> list[Family]:
-        """The families of its circuits."""
-
-    @abstractmethod
-    def check(self) -> None:
-        """Refuse, before the first circuit, what would fail or give nothing."""
-
-    @abstractmethod
-    def _choices(self) -> dict[str, JsonValue]:
-        """What was decided for this kind of work, with None for a choice that changes nothing."""
-
-    @cached_property
-    def description(self) -> dict[str, JsonValue]:
-        """All that decides which circuits are asked for, given the same counts.
-
-        An option is left out wherever it changes nothing, so that neither the wording of a command
-        nor an option that a later release adds makes the same work look new.
-        """
-        options, noisy = self.options, self.profile.noisy
-        choices: dict[str, JsonValue] = {
-            "device": self.profile.arn or self.profile.name,
-            "seed": options.seed or None,
-            "plain_gates": (noisy and not options.native) or None,
-            "raw_readout": (noisy and not options.readout_correction) or None,
-            "noise_scales": [*self.setup.scales] if self.setup.scales != (1,) else None,
-            "copies": options.copies if self._limits_copies else None,
-            **self._choices(),
-        }
-        return {name: choice for name, choice in choices.items() if choice is not None}
-
-    @property
-    def _limits_copies(self) -> bool:
-        """Whether `copies` is less than could fit on the chip."""
-        setup, room = self.setup, self.profile.n_qubits
-        if not setup.surveys or self.profile.own_device:
-            return False
-        return setup.most_sites < max(room // family.width for family in self.families)
-
-    @property
-    def identity(self) -> str:
-        """The SHA-256 of `description`, by which a ledger or a checkpoint knows this work."""
-        return identity_of(self.description)
+# With fewer sites than this, one poor site matters, and `total` allows for every survey.
+MANY_SITES = 6
+# Without a survey, each of the two readout circuits gets this share of the run's shots, within
+# these multiples of one row's: its error then stays below a row's own, at a small price.
+READOUT_SHARE, READOUT_MULTIPLES = 0.05, (0.25, 4)
 
 
-def identity_of(description: dict[str, JsonValue]) -> str:
-    return sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+def plan_of(
+    setup: DeviceSetup, planned: Sequence[PlannedRound], notes: Sequence[str], deep: bool
+) -> Plan:
+    """What the `planned` rounds take: on a chip that is as listed, and at most.
+
+    With `deep`, a row that is lost in one round is left out of later ones.
+    """
+    listed = partial(listed_noise, setup)
+    first = first_bundles(setup, planned)
+    whole = [*first, *(bundle for _, bundle in bundles_of(setup, planned, listed, 0))]
+    leg = leg_shots(setup.packing.weigh(whole), setup.packing) * setup.surveys
+    rows = [*bundles_of(setup, planned, listed, leg)]
+    expected = (*first, *(bundle for _, bundle in rows))
+    if not (setup.surveys and setup.profile.paid):
+        return Plan(setup.profile, expected, setup.surveys or deep, tuple(notes), leg_shots=leg)
+    # On many sites, a day that needs every survey is a bad one, which the total need not cover.
+    few = min(listed(family).n_sites for family, _ in rows) < MANY_SITES
+    rough = [bundle.enlarged(rough_day_factor(setup, family)) for family, bundle in rows]
+    most = max(
+        (*(one.repeated(MAX_SURVEYS if few else 2) for one in first), *rough),
+        (*(one.repeated(MAX_SURVEYS - 1) for one in first), *expected),
+        key=setup.packing.weigh,
+    )
+    return Plan(setup.profile, most, True, tuple(notes), expected, leg_shots=leg)
 
 
-@dataclass(frozen=True, eq=False)
-class PredictionPlan(Plan):
-    """Predicting `rows` with `predictor`. `table_notes` say what was made of their cells."""
-
-    predictor: Predictor
-    rows: Rows
-    table_notes: tuple[str, ...] = ()
-
-    @classmethod
-    def of(
-        cls, predictor: Predictor, rows: Rows, setup: DeviceSetup, notes: Sequence[str] = ()
-    ) -> Self:
-        """Plan to predict `rows`, or a pilot's share, which is the same each time."""
-        if not rows.total:
-            raise InputError("The table has no rows to run.")
-        if (sample := setup.options.sample) is not None and sample < rows.total:
-            generator = np.random.default_rng(setup.options.seed or 0)
-            rows = rows.take(np.sort(generator.choice(rows.total, sample, replace=False)))
-        return cls(setup, predictor, rows, tuple(notes))
-
-    @property
-    def families(self) -> list[Family]:
-        return self._listed[0].families
-
-    @cached_property
-    def schedule(self) -> Schedule:
-        """Every round's settings, and every row's shots if the chip keeps to its calibration."""
-        return self._listed[0].with_fitting_controls(
-            partial(listed_outlook, self.setup), self.setup
-        )
-
-    def schedule_for(self, outlooks: Outlooks) -> Schedule:
-        """The schedule on surveyed sites. A paid one refuses a precision that they cannot give."""
-        schedule = self._listed[0]
-        if self.options.precision and self.setup.surveys:
-            shots, shares = self._forecast(schedule, outlooks)
-            if self.profile.paid and self._typical(shares) > 1:
-                raise SurveyError(self._out_of_reach(shares))
-            schedule = replace(schedule, shots=shots)
-        return schedule.with_fitting_controls(outlooks, self.setup)
-
-    @cached_property
-    def _listed(self) -> tuple[Schedule, Array]:
-        """With each row's share of the variance that `precision` allows which goes to the bias."""
-        chains, setup, x = self.predictor.chains, self.setup, self.rows.x
-        shots = MAX_SHOTS if self.options.precision else None
-        schedule, shares = replace(schedule_alike(chains, len(x), setup, shots), x=x), np.zeros(1)
-        if len(schedule.reference):
-            schedule = replace(schedule, reference=reference_rows(chains, len(schedule.reference)))
-        if len(schedule.controls):
-            schedule = replace(schedule, controls=made_up_rows(chains, 2 * MAX_CONTROL_ROWS, 1)[0])
-        # The families may depend on the shots, and the shots a little on the families.
-        for last in (False, True) if self.options.precision else ():
-            needed, shares = self._forecast(schedule, partial(listed_outlook, setup))
-            schedule, chosen = replace(schedule, shots=needed), Schedule.of(chains, needed, setup)
-            if last or chosen.families == schedule.families:
-                break
-            schedule = replace(schedule, rounds=chosen.rounds)
-        return schedule, shares
-
-    def _forecast(self, schedule: Schedule, outlooks: Outlooks) -> tuple[Array, Array]:
-        allowed = partial(self.predictor.excess, self.options.precision or 0.0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            needed, shares = forecast_shots(
-                self.predictor.chains, schedule, self.setup, outlooks, allowed
-            )
-        return _require_reachable(needed, self.options, self.rows.name), shares
-
-    def _typical(self, shares: Array) -> float:
-        return float(np.quantile(shares, self.predictor.deciding_quantile))
-
-    def _out_of_reach(self, shares: Array) -> str:
-        precision = self.options.precision or 0.0
-        bias = precision * self._typical(shares) ** 0.5
-        return (
-            f"A precision of {precision:g} is out of reach on {self.profile.name}: its noise "
-            f"leaves a bias of about {bias:.2g}, which no number of shots removes. Ask "
-            f"for {option('precision', float(f'{1.5 * bias:.2g}'))} or more."
-            + self.families[-1].advice
-        )
-
-    @property
-    def warnings(self) -> list[str]:
-        """What the user should know before the first circuit."""
-        warnings, shares = noise_warnings(self.schedule, self.setup), self._listed[1]
-        if self._typical(shares) > MAX_BIAS_SHARE:
-            warnings.append(self._out_of_reach(shares))
-        elif (beyond := np.flatnonzero(shares > 1)).size:
-            warnings.append(
-                f"The bias of {self.profile.name} will keep {self.rows.name(beyond)} from a "
-                f"precision of {self.options.precision:g}. Their error bars will say so."
-            )
-        return warnings
-
-    @cached_property
-    def workload(self) -> Workload:
-        shares, precision = self._listed[1], self.options.precision
-        if self.profile.paid and self._typical(shares) > MAX_BIAS_SHARE:
-            raise OutOfReachError(self._out_of_reach(shares))
-        notes = [*pilot_notes(self.rows.total, self.options), *self.warnings]
-        found = prediction_workload(self.schedule, self.setup, notes)
-        if precision and self.profile.noisy:
-            return replace(found, bias=precision * self._typical(shares) ** 0.5)
-        return found
-
-    def check(self) -> None:
-        if self.profile.paid:
-            self.require_recordable()
-            self._require_survivors()
-        require_runnable(self.families, self.setup)
-
-    def require_recordable(self) -> None:
-        planned = (each for one in self.schedule.planned_rounds() for each in one.rows)
-        circuits = sum(len(e.shots) * e.family.strata for e in planned if e.purpose == "prediction")
-        if circuits > MAX_RECORDED_CIRCUITS:
-            raise InputError(
-                f"This run has {circuits:,} circuits, and a paid or recorded run at most "
-                f"{MAX_RECORDED_CIRCUITS:,}. Run the table in parts."
-            )
-
-    def _choices(self) -> dict[str, JsonValue]:
-        options, first, least = self.options, self.schedule.shots[0], self.profile.min_shots
-        each = [int(shots_per_circuit(first, one.strata, least)) for one in self.families]
-        return {
-            "work": "prediction",
-            "model": self.predictor.fingerprint,
-            "rows": digest(self.rows.x),
-            "syntheses": syntheses(self.families),
-            "shots_per_circuit": None if options.precision else [*each],
-            "precision": options.precision,
-            "reference_rows": len(self.schedule.reference) or None,
-        }
-
-    def _require_survivors(self) -> None:
-        rows, chains, least = self.rows, self.predictor.chains, self.profile.min_shots
-        strata = {family.strata for family in self.families}
-        totals = [k * shots_per_circuit(self.schedule.shots, k, least) for k in strata]
-        shots, acceptance = np.min(totals, axis=0), evaluate_all(chains, rows.x)[1]
-        if (starved := np.flatnonzero(shots * acceptance < MIN_EXPECTED_KEPT)).size:
-            raise PostselectionError(
-                f"Fewer than {MIN_EXPECTED_KEPT} of {shots[starved].max():,} shots would survive "
-                f"postselection in {rows.name(starved)}, so nothing was sent. "
-                + shots_needed(chains, rows.x[starved])
-            )
-        survival = np.min([self.setup.survival(f, acceptance) for f in self.families], axis=0)
-        if (drowned := np.flatnonzero(shots * survival < 1)).size:
-            raise PostselectionError(
-                f"Under {self.profile.name}'s noise perhaps no shot would survive postselection in "
-                f"{rows.name(drowned)}, so nothing was sent. Use fewer layers, the split "
-                "synthesis or more shots."
-            )
+def shots_by_family(planned: Iterable[PlannedRound]) -> Counter[Family]:
+    shots: Counter[Family] = Counter()
+    for rows, repeats in planned:
+        for family, each, _ in rows:
+            shots[family] += repeats * int(np.dot(*tally_shots(each)))
+    return shots
 
 
-def syntheses(families: Sequence[Family]) -> JsonValue:
-    """How each family's circuits are built, which is the first word of its name."""
-    return [family.name.partition("-")[0] for family in families]
-
-
-def sized_workload(
-    chains: Sequence[Chain], n_rows: int, setup: DeviceSetup, acceptance: float = ASSUMED_ACCEPTANCE
-) -> Workload:
-    """What predicting `n_rows` unknown rows takes. Only `precision` depends on `acceptance`."""
-    options, listed = setup.options, partial(listed_outlook, setup)
-    notes, schedule, bias = pilot_notes(n_rows, options), schedule_alike(chains, n_rows, setup), 0.0
-    if options.precision:
-        if not 0 < acceptance <= 1:
-            raise InputError(f"acceptance must be above 0 and at most 1, not {acceptance!r}.")
-        gain = sum(weight**2 for weight in extrapolation_weights(setup.scales))
-        needed = max(gain / options.precision / options.precision, ENOUGH_KEPT) / acceptance
-        [shots] = _require_reachable(np.array([needed]), options, lambda _: "a row")
-        schedule = schedule_alike(chains, n_rows, setup, shots)
-        if setup.corrects:
-            markup = max(listed(family).moments[1] for family in schedule.families)
-            schedule = replace(schedule, shots=alike(ceil(needed * markup), len(schedule.shots)))
-        biases = (expected_bias(family, listed(family), setup) for family in schedule.families)
-        bias = max(float(each.at(np.array(acceptance))) for each in biases)
-        notes.append(
-            f"With no model, precision is that of an output near 0 on the scale of -1 to 1, at "
-            f"acceptance {acceptance:g}, before the device's bias and the noise of earlier layers."
-        )
-    notes += noise_warnings(schedule, setup)
-    found = prediction_workload(schedule.with_fitting_controls(listed, setup), setup, notes)
-    return replace(found, bias=bias or None)
-
-
-def schedule_alike(
-    chains: Sequence[Chain], n_rows: int, setup: DeviceSetup, shots: int | None = None
-) -> Schedule:
-    """Give every row of the table or the pilot the same shots."""
-    options = setup.options
-    n_rows = min(require_count("The number of rows", n_rows, 1, MAX_ROWS), options.sample or n_rows)
-    return Schedule.of(chains, alike(shots or options.shots or DEFAULT_SHOTS, n_rows), setup)
-
-
-def require_runnable(families: Sequence[Family], setup: DeviceSetup) -> None:
-    """Refuse circuits that are too wide to simulate on this computer."""
-    if setup.profile.kind in ("local", "emulator"):
-        for family in reversed(families):  # The widest first.
-            require_simulable(setup.template(family), setup.profile)
-
-
-def digest(*arrays: Array, after: JsonValue = None) -> str:
-    """The SHA-256 of these numbers, `after` some JSON if given, the same on every machine."""
-    found = sha256(b"" if after is None else json.dumps(after, sort_keys=True).encode())
-    for array in arrays:
-        found.update(np.ascontiguousarray(array, dtype="<f8").data)
-    return found.hexdigest()
-
-
-def pilot_notes(total: int, options: RunOptions) -> list[str]:
-    if options.sample is None or options.sample >= total:
+def first_bundles(setup: DeviceSetup, planned: Sequence[PlannedRound]) -> list[Bundle]:
+    """What comes before the rows: a survey for each family, or else two readout circuits."""
+    shots = shots_by_family(planned)
+    if setup.surveys:
+        return [survey_bundle(setup, family, total) for family, total in shots.items()]
+    if not setup.corrects:
         return []
-    return [f"This is a pilot on {options.sample:,} of the {total:,} rows, drawn at random."]
+    dearest = max(tally_shots(each.shots)[0][-1] for one in planned for each in one.rows)
+    least, most = (multiple * dearest for multiple in READOUT_MULTIPLES)
+    amount = np.clip(
+        READOUT_SHARE * max(shots.values()), dearest if setup.options.precision else least, most
+    )
+    amount = min(max(amount, LEAST_SURVEY_SHOTS, setup.profile.min_shots), setup.profile.max_shots)
+    width = max(family.width for family in shots)
+    return [Bundle((("calibration", READOUT_CIRCUITS),), int(amount), width, width)]
 
 
-def prediction_workload(schedule: Schedule, setup: DeviceSetup, notes: Sequence[str]) -> Workload:
-    planned = schedule.planned_rounds()
-    return workload_of(setup, planned, [*notes, *schedule_notes(schedule, setup)], len(planned) > 1)
+def bundles_of(
+    setup: DeviceSetup, planned: Iterable[PlannedRound], site_noises: SiteNoises, leg: int
+) -> Iterator[tuple[Family, Bundle]]:
+    """What measuring the `planned` rounds will request. Circuits that cannot run are refused."""
+    for rows, repeats in planned:
+        for family in dict.fromkeys(each.family for each in rows):
+            own = [each for each in rows if each.family == family]
+            for scale in setup.scales:
+                check_circuits(setup.template(family, scale).example, None, setup.profile)
+                room = room_for(setup, family, site_noises(family), scale, leg)
+                purpose = own[0].purpose if scale == 1 else "mitigation"
+                for layout in layouts_of([each.shots for each in own], family.strata, room):
+                    known = [("calibration", READOUT_CIRCUITS + layout.controls)]
+                    for number, size in layout.bundle_sizes:
+                        purposes = (*known * bool(layout.controls), (purpose, size))
+                        sizes = layout.shots, room.gates, room.qubits
+                        yield family, Bundle(purposes, *sizes, number * repeats, layout.legs)
 
 
-def schedule_notes(schedule: Schedule, setup: DeviceSetup) -> list[str]:
-    """Say where the run differs from what was asked for."""
-    notes, options, profile, least = [], setup.options, setup.profile, setup.least_shots
-    asked = tally_shots(schedule.shots)[0][0]
-    strata = {family.strata for family in schedule.families}
-    run = max(k * int(shots_per_circuit(asked, k, least)) for k in strata)
-    if asked < max(strata) * least and run > asked and least > 1:
-        rule = f"{profile.name} takes" if least == profile.min_shots else "A site takes"
-        notes.append(
-            f"{rule} at least {least:,} shots a circuit, which raises {asked:,} shots for a row "
-            f"to {run:,}."
-        )
-    elif run > asked and not (options.precision or setup.surveys):
-        notes.append(f"{asked:,} shots become {run:,}, equal shares for {max(strata)} circuits.")
-    if options.synthesis == "split" and 1 in strata:
-        notes.append("Settings with X or Y on an index qubit cannot be split, and run as compact.")
-    if not profile.noisy and (options.extrapolation or options.reference_rows):
-        notes.append(f"{profile.name} has no noise to mitigate, so no circuit is added for that.")
-    return notes
+def room_for(
+    setup: DeviceSetup, family: Family, site_noise: SiteNoise, scale: int, leg: int
+) -> Room:
+    profile, (weight, value) = setup.profile, site_noise.moments
+    example = setup.template(family, scale).example
+    # Both a control's slope and its offset count, and a row's shot has less variance than `value`.
+    noise = max(1.5 * (value - weight) / (value - 0.3), 0.02) * (setup.corrects and setup.surveys)
+    return Room(
+        setup.packing,
+        site_noise.n_sites,
+        site_noise.n_sites * example.n_gates + idle_gates(setup) * setup.surveys,
+        min(site_noise.n_sites * len(example.qubits), profile.n_qubits),
+        round(noise, 3),
+        round(value, 2),
+        precise=setup.options.precision is not None,
+        bounded=profile.paid,
+        leg_shots=leg,
+    )
 
 
-def noise_warnings(schedule: Schedule, setup: DeviceSetup) -> list[str]:
-    fidelity = min(map(setup.fidelity, schedule.families))
-    if fidelity >= LOW_FIDELITY:
-        return []
-    return [
-        f"Only about {100 * fidelity:.2g}% of the shots of the deepest circuit will be free of "
-        "errors, so expect wide error bars." + schedule.families[-1].advice
-    ]
-
-
-def _require_reachable(
-    shots: Array, options: RunOptions, name_rows: Callable[[Array], str]
-) -> Array:
-    if (beyond := np.flatnonzero(~(shots <= MAX_SHOTS))).size:
-        raise InputError(
-            f"A precision of {options.precision:g} takes more than the limit of {MAX_SHOTS:,} "
-            f"shots for {name_rows(beyond)}. Ask for a larger standard error, or give shots."
-        )
-    return np.ceil(shots).astype(np.int64)
+def layouts_of(shots: Sequence[Array], strata: int, room: Room) -> tuple[SlotLayout, ...]:
+    rows: Counter[int] = Counter()
+    for levels, counts in map(tally_shots, shots):
+        even = strata * shots_per_circuit(levels, strata)
+        for level, number in zip(even.tolist(), counts.tolist(), strict=True):
+            rows[level] += number
+    return lay_out(*zip(*sorted(rows.items()), strict=True), strata, room)

@@ -12,10 +12,10 @@ from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.options import MAX_SHOTS
 from braket_evqkan.runs.chain import Chain, Probe, chunks, evaluate_all
 from braket_evqkan.runs.measurer import ExactMeasurer, stratum_spreads
-from braket_evqkan.runs.outlook import Outlooks, expected_bias
 from braket_evqkan.runs.rounds import Execution
 from braket_evqkan.runs.schedule import RowGroup, Schedule
 from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.site_noise import SiteNoises, expected_bias
 
 # With this many survivors no row is lost, and its error bar can be trusted.
 ENOUGH_KEPT = 30
@@ -42,21 +42,23 @@ class Forecast(ExactMeasurer):
     number.
     """
 
-    def __init__(self, setup: DeviceSetup, outlooks: Outlooks, kick: int | None = None) -> None:
+    def __init__(
+        self, setup: DeviceSetup, site_noises: SiteNoises, kick: int | None = None
+    ) -> None:
         super().__init__(None, setup.scales)
-        self._setup, self._outlooks, self._kick = setup, outlooks, kick
+        self._setup, self._site_noises, self._kick = setup, site_noises, kick
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
         found = super().measure(probes)
         return [self._spoil(one, p) for p, one in zip(probes, found, strict=True)]
 
     def _spoil(self, estimate: Estimate, probe: Probe) -> Estimate:
-        outlook, width = self._outlooks(probe.family), estimate.values.shape[1]
-        bias = expected_bias(probe.family, outlook, self._setup).at(estimate.acceptance)
+        site_noise, width = self._site_noises(probe.family), estimate.values.shape[1]
+        bias = expected_bias(probe.family, site_noise, self._setup).at(estimate.acceptance)
         estimate = replace(estimate, bias=estimate.bias + bias[:, None] ** 2)
         if self._setup.corrects:
             # Correction widens the scatter of a shot's weight, and that of its value more.
-            weight, value = outlook.moments
+            weight, value = site_noise.moments
             added = (weight - 1) * (1 - estimate.values**2) + value - weight
             gain = np.square(extrapolation_weights(self.scales)) @ np.sqrt(self.scales)
             added *= gain / (estimate.shots * estimate.acceptance)[:, None]
@@ -77,7 +79,7 @@ def forecast_shots(
     chains: Sequence[Chain],
     schedule: Schedule,
     setup: DeviceSetup,
-    outlooks: Outlooks,
+    site_noises: SiteNoises,
     excess: Excess,
 ) -> tuple[Array, Array]:
     """Return each row's shots, and the share of its allowed variance that the device's bias takes.
@@ -89,7 +91,7 @@ def forecast_shots(
     def forecast(x: Array, shots: Array, kick: int | None = None, bias: float = 0) -> Estimate:
         group = RowGroup(x, np.ceil(np.minimum(shots, MAX_SHOTS)).astype(int))
         measurer, factors = (
-            Forecast(setup, outlooks, kick),
+            Forecast(setup, site_noises, kick),
             defaultdict[tuple[int, int], float](lambda: bias),
         )
         return Execution(chains, schedule, measurer, factors).measure([group])[group.purpose]

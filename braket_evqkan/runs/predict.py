@@ -11,7 +11,7 @@ from braket_evqkan.files import PathLike, check_output
 from braket_evqkan.options import Payment
 from braket_evqkan.runs.chain import chunks
 from braket_evqkan.runs.device import open_device
-from braket_evqkan.runs.plan import PredictionPlan, pilot_notes, schedule_notes
+from braket_evqkan.runs.experiment import PredictionExperiment, pilot_notes, schedule_notes
 from braket_evqkan.runs.precision import shots_needed
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import RunResult
@@ -40,86 +40,92 @@ class Notes(list[str]):
         warn(notes, category)
 
 
-def predict(plan: PredictionPlan, payment: Payment, record: PathLike | None = None) -> RunResult:
-    """Carry out `plan` on its device, and write the run's record to `record` if that is given."""
-    predictor, rows, notes = plan.predictor, plan.rows, Notes()
+def predict(
+    experiment: PredictionExperiment, payment: Payment, record: PathLike | None = None
+) -> RunResult:
+    """Carry out `experiment` on its device, and write its record to `record` if that is given."""
+    predictor, rows, notes = experiment.predictor, experiment.rows, Notes()
     if record is not None:
         check_output(record)
-        if not plan.options.uses_shots:
+        if not experiment.options.uses_shots:
             raise InputError(
                 f"A run without shots has no counts to record. Give {option('shots')}."
             )
-        plan.require_recordable()
-    notes.warn(plan.table_notes, DataWarning)  # As an error, it comes before anything is paid.
-    if not plan.options.uses_shots:
-        notes.say(pilot_notes(rows.total, plan.options))
+        experiment.require_recordable()
+    notes.warn(
+        experiment.table_notes, DataWarning
+    )  # As an error, it comes before anything is paid.
+    if not experiment.options.uses_shots:
+        notes.say(pilot_notes(rows.total, experiment.options))
         exactly = ((part, None) for part in chunks(predictor.chains, len(rows.x)))
-        result = predictor.collect(rows, plan.profile.name, exactly)
-        notes.say(_remarks_about(plan, result))
+        result = predictor.collect(rows, experiment.profile.name, exactly)
+        notes.say(_remarks_about(experiment, result))
         result.notes = list(notes)
         return result
-    return _measure(plan, payment, record, notes)
+    return _measure(experiment, payment, record, notes)
 
 
 @keeps_result
 def _measure(
-    plan: PredictionPlan, payment: Payment, record: PathLike | None, notes: Notes
+    experiment: PredictionExperiment, payment: Payment, record: PathLike | None, notes: Notes
 ) -> RunResult:
-    predictor, rows = plan.predictor, plan.rows
-    with open_device(plan, payment) as device:
-        plan, paid = device.plan, device.paid
+    predictor, rows = experiment.predictor, experiment.rows
+    with open_device(experiment, payment) as device:
+        experiment, paid = device.experiment, device.paid
         records = [path for path in (paid and paid.record_path, record) if path]
-        _announce(plan, notes)
+        _announce(experiment, notes)
         measurer = device.measurer()
         measurer.log = [] if records else None
-        measurer.survey(plan.schedule.planned_rounds())
+        measurer.survey(experiment.schedule.planned_rounds())
         notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
-        schedule = plan.schedule_for(measurer.outlook)
+        schedule = experiment.schedule_for(measurer.site_noise)
         measurer.afford(schedule.planned_rounds())
         execution = Execution(predictor.chains, schedule, measurer)
-        result = predictor.collect(rows, plan.profile.name, execution.estimates(_parts(plan)))
+        result = predictor.collect(
+            rows, experiment.profile.name, execution.estimates(_parts(experiment))
+        )
         result.sites = tuple(measurer.sites)
         notes.warn(measurer.warnings)
         result.failed[[*measurer.failed.get("prediction", ())]] = True
         result.failed |= any(site.verdict == "last resort" for site in result.sites)
-        notes.say(execution.remarks + _remarks_about(plan, result))
+        notes.say(execution.remarks + _remarks_about(experiment, result))
         if result.device_failed and paid:
             paid.leave_unfinished()
         if not result.failed.all():
-            notes.warn(execution.warnings + _warnings_about(plan, result))
-            if plan.profile.noisy:
+            notes.warn(execution.warnings + _warnings_about(experiment, result))
+            if experiment.profile.noisy:
                 _compare(result, notes)
-        notes.warn([_failure(plan, result)] if result.device_failed else [])
+        notes.warn([_failure(experiment, result)] if result.device_failed else [])
         result.notes, result.receipt = list(notes), paid.receipt() if paid else None
         if records:
-            stored = RunRecord.of(plan, schedule, measurer.log or (), result)
+            stored = RunRecord.of(experiment, schedule, measurer.log or (), result)
             for path in records:
                 stored.write(path)
             result.record_path = Path(records[-1])
         return result
 
 
-def _parts(plan: PredictionPlan) -> Iterable[slice]:
+def _parts(experiment: PredictionExperiment) -> Iterable[slice]:
     """The rows that are measured together: on a paid device all, so that they share tasks."""
-    chains, n_rows = plan.predictor.chains, len(plan.rows.x)
-    if plan.profile.paid:
+    chains, n_rows = experiment.predictor.chains, len(experiment.rows.x)
+    if experiment.profile.paid:
         return [slice(0, n_rows)]
-    if plan.profile.kind == "exact" or plan.setup.surveys:
+    if experiment.profile.kind == "exact" or experiment.setup.surveys:
         return chunks(chains, n_rows)
     return chunks(chains, n_rows, SIMULATED_CHUNK_ROWS)
 
 
-def _announce(plan: PredictionPlan, notes: Notes) -> None:
-    if plan.profile.kind == "exact":  # It has no circuits to compile.
-        notes.say(pilot_notes(plan.rows.total, plan.options))
-        notes.say(schedule_notes(plan.schedule, plan.setup))
+def _announce(experiment: PredictionExperiment, notes: Notes) -> None:
+    if experiment.profile.kind == "exact":  # It has no circuits to compile.
+        notes.say(pilot_notes(experiment.rows.total, experiment.options))
+        notes.say(schedule_notes(experiment.schedule, experiment.setup))
         return
-    warnings = plan.warnings
-    notes.say(note for note in plan.workload.notes if note not in warnings)
+    warnings = experiment.warnings
+    notes.say(note for note in experiment.plan.notes if note not in warnings)
     notes.warn(warnings)
 
 
-def _failure(plan: PredictionPlan, result: RunResult) -> str:
+def _failure(experiment: PredictionExperiment, result: RunResult) -> str:
     good = np.count_nonzero(~result.failed)
     what = (
         f"{len(result.failed) - good:,} of the {len(result.failed):,} rows have no value, and are "
@@ -128,7 +134,7 @@ def _failure(plan: PredictionPlan, result: RunResult) -> str:
     if not good:
         what = "These results are not usable."
     advice = "Try shallower circuits, or another day."
-    if plan.profile.paid:
+    if experiment.profile.paid:
         advice = "A resume surveys the chip again, and buys only the rows that are missing."
     return (
         f"The device FAILED: it got its control circuits wrong, and more shots will not help. "
@@ -136,9 +142,13 @@ def _failure(plan: PredictionPlan, result: RunResult) -> str:
     )
 
 
-def _warnings_about(plan: PredictionPlan, result: RunResult) -> list[str]:
+def _warnings_about(experiment: PredictionExperiment, result: RunResult) -> list[str]:
     """Name the rows whose results need care."""
-    chains, rows, precision = plan.predictor.chains, plan.rows, plan.options.precision
+    chains, rows, precision = (
+        experiment.predictor.chains,
+        experiment.rows,
+        experiment.options.precision,
+    )
     notes = []
     stderr = result.stderr.reshape(len(rows.x), -1).max(axis=1)
     if (lost := np.flatnonzero(np.isnan(stderr) & ~result.failed)).size:
@@ -148,7 +158,7 @@ def _warnings_about(plan: PredictionPlan, result: RunResult) -> list[str]:
             + shots_needed(chains, rows.x[lost], result.shots[lost].max())
         )
     advice = "Run those again with more shots if it matters."
-    if plan.profile.noisy:
+    if experiment.profile.noisy:
         advice = "The device was noisier than expected there, so more shots may not help."
     if precision and (missed := np.flatnonzero(stderr > PRECISION_SLACK * precision)).size:
         notes.append(
@@ -182,7 +192,7 @@ def _compare(result: RunResult, notes: Notes) -> None:
         notes.say([found])
 
 
-def _remarks_about(plan: PredictionPlan, result: RunResult) -> list[str]:
+def _remarks_about(experiment: PredictionExperiment, result: RunResult) -> list[str]:
     """Say which rows were extrapolated, and what the error bars leave out."""
     notes = []
     if outside := np.count_nonzero(result.outside_range):
@@ -193,6 +203,6 @@ def _remarks_about(plan: PredictionPlan, result: RunResult) -> list[str]:
     notes += result.notes
     if result.shots.any():
         covers = "covers shot noise, and the device's bias as its controls show it"
-        said = f"stderr {covers if plan.profile.noisy else 'is shot noise only'}."
-        notes.append(f"{said} {plan.predictor.own_error()}".rstrip())
+        said = f"stderr {covers if experiment.profile.noisy else 'is shot noise only'}."
+        notes.append(f"{said} {experiment.predictor.own_error()}".rstrip())
     return notes

@@ -26,9 +26,9 @@ from braket_evqkan.measurement.estimate import Estimate, join_rows
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.options import RunOptions
 from braket_evqkan.runs.chain import Asked, Label, Probe, chunks
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.measurer import Measurement
 from braket_evqkan.runs.older_records import converted
-from braket_evqkan.runs.plan import PredictionPlan
 from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import Rows, RunResult
 from braket_evqkan.runs.rounds import Execution
@@ -178,25 +178,25 @@ class RunRecord(Document):
     @classmethod
     def of(
         cls,
-        plan: PredictionPlan,
+        experiment: PredictionExperiment,
         schedule: Schedule,
         measurements: Sequence[Measurement],
         result: RunResult,
     ) -> Self:
         versions = {"braket-evqkan": __version__, "python": platform.python_version()}
-        table, rows = result.comparison(), plan.rows
+        table, rows = result.comparison(), experiment.rows
         reported = table.to_json(orient="split", double_precision=15, default_handler=str)
         return cls.model_construct(
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             versions=versions | {name: version(name) for name in LIBRARIES},
-            device=_Device.model_validate(plan.profile, from_attributes=True),
-            options=asdict(plan.options),
+            device=_Device.model_validate(experiment.profile, from_attributes=True),
+            options=asdict(experiment.options),
             receipt=result.receipt and dict(result.receipt),
             notes=result.notes,
             reported=json.loads(reported),
-            kind=plan.predictor.KIND,
-            model=plan.predictor.stored(),
-            model_sha256=plan.predictor.fingerprint,
+            kind=experiment.predictor.KIND,
+            model=experiment.predictor.stored(),
+            model_sha256=experiment.predictor.fingerprint,
             table_rows=rows.total,
             positions=rows.positions.tolist(),
             outside_range=rows.outside_range.tolist(),
@@ -206,7 +206,7 @@ class RunRecord(Document):
             reference_features=schedule.reference,
             control_features=schedule.controls,
             shots=schedule.shots.tolist(),
-            noise_scales=plan.setup.scales,
+            noise_scales=experiment.setup.scales,
             sites=result.sites,
             measurements=[*map(_Measurement.of, measurements)],
         )

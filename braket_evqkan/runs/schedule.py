@@ -14,8 +14,8 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Family
 from braket_evqkan.runs.chain import Chain, Round
-from braket_evqkan.runs.outlook import Outlooks, expected_bias
 from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.site_noise import SiteNoises, expected_bias
 
 # So many control rows give the size of the bias within about a tenth.
 MAX_CONTROL_ROWS = 40
@@ -88,13 +88,13 @@ class Schedule:
         )
         return [RowGroup(x, np.full(len(x), shots), use) for x, shots, use in groups if len(x)]
 
-    def with_fitting_controls(self, outlooks: Outlooks, setup: DeviceSetup) -> Self:
+    def with_fitting_controls(self, site_noises: SiteNoises, setup: DeviceSetup) -> Self:
         """Keep √rows / 2 control rows where shot noise rules, and up to 4√rows where bias does."""
 
         def bias_share(family: Family) -> float:
             acceptance = np.array(ASSUMED_ACCEPTANCE if family.layout.postselected else 1.0)
-            bias = expected_bias(family, outlooks(family), setup).at(acceptance) ** 2
-            noise = outlooks(family).moments[1] / (self.typical_shots * acceptance)
+            bias = expected_bias(family, site_noises(family), setup).at(acceptance) ** 2
+            noise = site_noises(family).moments[1] / (self.typical_shots * acceptance)
             return float(bias / (bias + noise))
 
         share, n_rows = max(map(bias_share, self.families)), len(self.shots)

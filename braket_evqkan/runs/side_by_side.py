@@ -27,17 +27,17 @@ from braket_evqkan.runs.chain import Probe
 from braket_evqkan.runs.dealing import deal
 from braket_evqkan.runs.manifest import CarriedBundle, Manifest
 from braket_evqkan.runs.measurer import Measurement, Measurer, stratum_spreads
-from braket_evqkan.runs.outlook import Outlook, expected_bias
+from braket_evqkan.runs.plan import bundles_of, first_bundles, room_for, shots_by_family
 from braket_evqkan.runs.schedule import PlannedRound
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.site_book import SiteBook
+from braket_evqkan.runs.site_noise import SiteNoise, expected_bias
 from braket_evqkan.runs.survey import (
     SurveyedSite,
     describe_survey,
     unreadable,
 )
 from braket_evqkan.runs.tally import Returned, Tally, failed_controls, uncontrolled
-from braket_evqkan.runs.workload import bundles_of, first_bundles, room_for, shots_by_family
 
 if TYPE_CHECKING:
     from braket_evqkan.cost.paid_run import PaidRun
@@ -52,7 +52,7 @@ _Requests = list[tuple[CarriedBundle, Request]]
 class SiteMeasurer(Measurer):
     """Surveys the chip once for each family, and then measures every round on the sites that work.
 
-    `leg_shots` are those of the work's `Workload`.
+    `leg_shots` are those of the work's `Plan`.
     """
 
     def __init__(self, device: "Sampler | PaidRun", setup: DeviceSetup, leg_shots: int = 0) -> None:
@@ -60,7 +60,7 @@ class SiteMeasurer(Measurer):
         self.book, self._leg_shots = SiteBook(setup), leg_shots
         self._sampler = device if isinstance(device, Sampler) else None
         self._paid = None if isinstance(device, Sampler) else device
-        self._first_outlooks: dict[Family, Outlook] = {}
+        self._first_noises: dict[Family, SiteNoise] = {}
         # By stage: the rounds that have come back, and how many ran whole on the present sites.
         self._returned: dict[int, list[tuple[Manifest, list[Returned]]]] = defaultdict(list)
         self._tries: Counter[int] = Counter()
@@ -77,8 +77,8 @@ class SiteMeasurer(Measurer):
         super().resume(sites, readouts, stage)
         self.book = SiteBook(self.setup, sites)
 
-    def outlook(self, family: Family) -> Outlook:
-        return self.book.outlook(family)
+    def site_noise(self, family: Family) -> SiteNoise:
+        return self.book.site_noise(family)
 
     def survey(self, planned: Sequence[PlannedRound]) -> None:
         self.book.expect(shots_by_family(planned))
@@ -90,7 +90,7 @@ class SiteMeasurer(Measurer):
 
     def afford(self, planned: Sequence[PlannedRound]) -> None:
         if (paid := self._paid) and self.sites:
-            bundles = bundles_of(self.setup, planned, self.book.outlook, self._leg_shots)
+            bundles = bundles_of(self.setup, planned, self.book.site_noise, self._leg_shots)
             fees = qpu_fees((one for _, one in bundles), paid.price, paid.packing)
             paid.afford(fees, describe_survey(self.sites))
 
@@ -100,7 +100,7 @@ class SiteMeasurer(Measurer):
         with suppress(SurveyError):  # `_rest` meets it again, and hands over what there is.
             self.survey([PlannedRound(tuple(tally.asked)) for tally in tallies])
         for tally in tallies:
-            self._first_outlooks.setdefault(tally.family, self.book.outlook(tally.family))
+            self._first_noises.setdefault(tally.family, self.book.site_noise(tally.family))
         while True:
             for manifest, bundles in self._returned.pop(self.stage, ()):
                 for tally in tallies:
@@ -116,7 +116,7 @@ class SiteMeasurer(Measurer):
         for probe, failed in zip(tally.probes, np.split(tally.incomplete, ends), strict=False):
             if rows := probe.rows[failed].tolist():
                 self.failed.setdefault(probe.label.purpose, set()).update(rows)
-        bias = expected_bias(tally.family, self.book.outlook(tally.family), self.setup)
+        bias = expected_bias(tally.family, self.book.site_noise(tally.family), self.setup)
         asked = [probe.asked for probe in tally.probes]
         return Measurement(tally.family.name, asked, tally.readings(), bias)
 
@@ -173,14 +173,14 @@ class SiteMeasurer(Measurer):
         sites = [site.qubits for site in self.book.working(family)]
         if setup.surveys and not sites:
             return
-        outlook = self.book.outlook(family)
-        spreads, more, noise = np.ones(tally.size), 1.0, outlook.moments[1]
+        site_noise = self.book.site_noise(family)
+        spreads, more, noise = np.ones(tally.size), 1.0, site_noise.moments[1]
         if setup.options.precision and sites:
             spreads = np.concatenate([stratum_spreads(probe, noise - 1) for probe in probes])
             # The rows' shots were worked out for the sites of the first survey.
-            more = max(noise / self._first_outlooks[family].moments[1], 1)
+            more = max(noise / self._first_noises[family].moments[1], 1)
         for scale in (scale for scale, lacking in tally.lacking.items() if lacking.any()):
-            room = room_for(setup, family, outlook, scale, self._leg_shots)
+            room = room_for(setup, family, site_noise, scale, self._leg_shots)
             template, lacking = setup.template(family, scale), more * tally.lacking[scale]
             for carried, request in deal(probes, lacking, spreads, template, sites, room):
                 if self._paid and carried.controls_before:

@@ -9,14 +9,14 @@ from braket_evqkan.devices.sampler import Reply, Request, SurveyError
 from braket_evqkan.measurement.controls import Controlled
 from braket_evqkan.measurement.health import Healthy
 from braket_evqkan.runs.manifest import CarriedBundle
-from braket_evqkan.runs.outlook import Outlook, listed_outlook
 from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.site_noise import SiteNoise, listed_noise
 from braket_evqkan.runs.survey import (
     Survey,
     SurveyedSite,
     describe_survey,
     least_signal,
-    measured_outlook,
+    measured_noise,
 )
 from braket_evqkan.runs.tally import Returned, controlled
 
@@ -93,13 +93,13 @@ class SiteBook:
         used.sort(key=lambda site: site.noise)
         return [used[k] for k in np.argsort(np.arange(len(used)) * _GOLDEN % 1)]
 
-    def outlook(self, family: Family) -> Outlook:
+    def site_noise(self, family: Family) -> SiteNoise:
         """What the survey found for `family`, or else what the device lists."""
-        if family not in self._outlooks:
+        if family not in self._site_noises:
             sites = self.working(family)
-            found = measured_outlook(sites) if sites else listed_outlook(self.setup, family)
-            self._outlooks[family] = found
-        return self._outlooks[family]
+            found = measured_noise(sites) if sites else listed_noise(self.setup, family)
+            self._site_noises[family] = found
+        return self._site_noises[family]
 
     def require_sites(self) -> list[str]:
         """Where no site works, a paid run stops. A free one takes the best, and gets a warning."""
@@ -133,5 +133,5 @@ class SiteBook:
 
     def _enter(self, sites: list[SurveyedSite]) -> None:
         self.sites = sites
-        self._outlooks: dict[Family, Outlook] = {}
+        self._site_noises: dict[Family, SiteNoise] = {}
         self._healthy: dict[tuple[int, int], Healthy] = {}

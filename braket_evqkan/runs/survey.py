@@ -28,8 +28,14 @@ from braket_evqkan.measurement.counts import Counts, StoredCounts
 from braket_evqkan.measurement.health import Healthy
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.runs.manifest import CarriedBundle, CarriedSite
-from braket_evqkan.runs.outlook import Outlook, first_sites, listed_outlook, most_sites, own_outlook
 from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.site_noise import (
+    SiteNoise,
+    first_sites,
+    listed_noise,
+    most_sites,
+    own_noise,
+)
 
 # The idle qubits between sites, each time that they are thinned out. The last time, one is left.
 GAPS = (1, 3, 0)
@@ -116,18 +122,18 @@ def shape_name(shape: dict[str, Any]) -> str:
 
 def survey_bundle(setup: DeviceSetup, family: Family, row_shots: int) -> Bundle:
     """What one survey asks of the device, for a family whose rows need `row_shots` in all."""
-    outlook, packing = listed_outlook(setup, family), setup.packing
+    site_noise, packing = listed_noise(setup, family), setup.packing
     others = READOUT_CIRCUITS + (family.controls.kickback is not None)
     least = max(LEAST_SURVEY_SHOTS, packing.min_shots)
-    wanted = outlook.moments[1] / SIGNAL_PRECISION**2 * (1 + others / 4)
+    wanted = site_noise.moments[1] / SIGNAL_PRECISION**2 * (1 + others / 4)
     wanted = min(
-        wanted, max(1.5 * packing.fee_in_shots, SURVEY_SHARE * row_shots / outlook.n_sites)
+        wanted, max(1.5 * packing.fee_in_shots, SURVEY_SHARE * row_shots / site_noise.n_sites)
     )
     controls = 2 * int(np.clip((wanted // least - others) // 2, 1, MAX_SURVEY_CONTROLS // 2))
     shots = int(np.clip(wanted // (controls + others), least, packing.max_shots))
     if setup.profile.own_device:  # Its shots are free, and each of its circuits is slow.
         controls, shots = 2, 16 * least
-    example, n = setup.template(family).example, outlook.n_sites
+    example, n = setup.template(family).example, site_noise.n_sites
     purposes = (("survey", controls + others),)
     return Bundle(purposes, shots, n * example.n_gates, n * len(example.qubits))
 
@@ -154,7 +160,7 @@ def least_signal(setup: DeviceSetup, family: Family) -> float:
     """The signal below which a site counts as broken. A user's own device is taken as it is."""
     if setup.profile.own_device:
         return 0.0
-    return exp(-SIGNAL_SLACK) * own_outlook(setup, family).signal ** ROUGH_LOSS
+    return exp(-SIGNAL_SLACK) * own_noise(setup, family).signal ** ROUGH_LOSS
 
 
 class Survey:
@@ -283,11 +289,11 @@ def unreadable(readout: Counts) -> list[int]:
     return np.array(found.qubits)[1 - found.errors.sum(axis=1) < MIN_CONTRAST].tolist()
 
 
-def measured_outlook(sites: Sequence[SurveyedSite]) -> Outlook:
+def measured_noise(sites: Sequence[SurveyedSite]) -> SiteNoise:
     weight, value = np.exp(np.log([(s.weight_noise, s.noise) for s in sites]).mean(axis=0)).tolist()
     misreads = [Readout.from_counts([site.readout.unpack()]).errors.sum() / 2 for site in sites]
     signal = float(np.mean([site.signal for site in sites]))
-    return Outlook(len(sites), signal, float(np.mean(misreads)), (weight, value))
+    return SiteNoise(len(sites), signal, float(np.mean(misreads)), (weight, value))
 
 
 def describe_survey(sites: Sequence[SurveyedSite]) -> str:

@@ -149,7 +149,7 @@ def test_one_bad_task_and_a_denied_search_leave_no_other_task_queued(aws, capsys
 
 
 @pytest.fixture
-def in_doubt(aws, monkeypatch):
+def unconfirmed(aws, monkeypatch):
     """A run whose one request got no reply."""
     monkeypatch.setattr(dispatch, "OUTAGE_SECONDS", 0)
     aws.hold, aws.lost_replies, aws.search_lag = True, 3, 600
@@ -158,15 +158,15 @@ def in_doubt(aws, monkeypatch):
     return Ledger().runs()[0]
 
 
-def test_a_task_that_search_has_not_listed_yet_stays_counted(aws, in_doubt, capsys):
+def test_a_task_that_search_has_not_listed_yet_stays_counted(aws, unconfirmed, capsys):
     Ledger().budget = "8.30"
-    said = printed(capsys, "runs", "abandon", in_doubt.id)
+    said = printed(capsys, "runs", "abandon", unconfirmed.id)
     assert "has cost $8.30" in said.out
     assert "may or may not have reached AWS: 1" in said.err
     with pytest.raises(CapError, match="budget"):
         run_work("ionq", 1, identity="b")
     aws.clock.sleep(600)
-    printed(capsys, "runs", "cancel", in_doubt.id)
+    printed(capsys, "runs", "cancel", unconfirmed.id)
     assert (aws.statuses, Ledger().spent) == (["CANCELLED"], 0)
 
 
@@ -176,19 +176,21 @@ class NextYear(datetime):
         return super().now(tz) + timedelta(days=365)
 
 
-def test_only_the_clock_of_aws_proves_that_a_task_never_arrived(aws, in_doubt, capsys, monkeypatch):
+def test_only_the_clock_of_aws_proves_that_a_task_never_arrived(
+    aws, unconfirmed, capsys, monkeypatch
+):
     aws.tasks.clear()
-    printed(capsys, "runs", "cancel", in_doubt.id)
+    printed(capsys, "runs", "cancel", unconfirmed.id)
     with monkeypatch.context() as patch:
         patch.setattr(ledger, "datetime", NextYear)
-        printed(capsys, "runs", "cancel", in_doubt.id)
+        printed(capsys, "runs", "cancel", unconfirmed.id)
     assert Ledger().spent == Decimal("8.30")
     aws.clock.sleep(1800)
-    printed(capsys, "runs", "cancel", in_doubt.id)
+    printed(capsys, "runs", "cancel", unconfirmed.id)
     assert Ledger().spent == 0
 
 
-def test_a_task_that_aws_made_twice_is_counted_twice(aws, in_doubt):
+def test_a_task_that_aws_made_twice_is_counted_twice(aws, unconfirmed):
     aws.tokens.clear()
     with pytest.raises(DeviceError, match="poll timeout"):
         run_work("ionq", 1, poll_timeout=0.01)

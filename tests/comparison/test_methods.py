@@ -36,7 +36,7 @@ def fitted(method, classify=False):
 
 def measure(model, rows, shots):
     setup = DeviceSetup.resolve(RunOptions("local", shots, seed=0), Payment())
-    return predict(model.plan(rows, setup), Payment(), None)
+    return predict(model.experiment(rows, setup), Payment(), None)
 
 
 @pytest.mark.parametrize("method", QUANTUM)

@@ -4,7 +4,7 @@ import numpy as np
 
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.gates import Gate
-from braket_evqkan.cost.batching import Bundle, Workload
+from braket_evqkan.cost.batching import Bundle, Plan
 from braket_evqkan.cost.paid_run import open_paid_run
 from braket_evqkan.devices.sampler import Request
 from braket_evqkan.options import Payment
@@ -25,7 +25,7 @@ def opened(device, shots=1000, **terms):
     """Open a run that is estimated as one task of `shots`, for a test that samples by itself."""
 
     def make_plan(profile):
-        return Workload(profile, (Bundle((("prediction", 1),), shots),))
+        return Plan(profile, (Bundle((("prediction", 1),), shots),))
 
     return open_paid_run(device, Payment(**{"max_cost": 10_000} | terms), "a", make_plan)
 
@@ -35,7 +35,7 @@ def run_work(device, count=3, shots=100, *, rounds=1, first=0, idle_gates=0, ide
 
     def make_plan(profile):
         sizes = max(shots, profile.min_shots), QUBITS + idle_gates, QUBITS
-        return Workload(profile, (Bundle((("prediction", count),), *sizes, rounds),))
+        return Plan(profile, (Bundle((("prediction", count),), *sizes, rounds),))
 
     payment = Payment(**{"max_cost": 10_000} | terms)
     with open_paid_run(device, payment, identity, make_plan) as paid:

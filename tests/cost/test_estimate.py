@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from braket_evqkan.cost.batching import Bundle, Workload
+from braket_evqkan.cost.batching import Bundle, Plan
 from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.cost.terms import resolve_profile
 from braket_evqkan.errors import InputError
@@ -18,7 +18,7 @@ RESERVATION = "arn:aws:braket:us-east-1:123456789012:reservation/1f"
 def estimate(device, *bundles, repeats=1, job=None, **terms):
     payment = JobTerms(**job, **terms) if job else Payment(**terms)
     bundles = bundles or (Bundle((("prediction", 100),), 1000, 30, 3, repeats),)
-    plan = Workload(resolve_profile(device, payment), bundles)
+    plan = Plan(resolve_profile(device, payment), bundles)
     return price_plan(plan, payment)
 
 

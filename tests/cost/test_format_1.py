@@ -64,5 +64,5 @@ def test_its_jobs_give_their_results_and_their_work(ledger):
     assert result.predictions["prediction"].round(4).tolist() == [-0.019, 0.066]
     assert result.cost == Decimal("0.01325")
     work, (attempt,) = Work.read(STORED / "runs" / FAILED), open_job(FAILED).attempts
-    assert work.plan(attempt.terms).profile.name == "rigetti"
+    assert work.experiment(attempt.terms).profile.name == "rigetti"
     assert (work.X.shape, attempt.inside.payment.max_cost) == ((2, 1), Decimal("4.87"))

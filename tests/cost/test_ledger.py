@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from braket_evqkan.cost.batching import Bundle, Workload
+from braket_evqkan.cost.batching import Bundle, Plan
 from braket_evqkan.cost.cap import Cap, CapError
 from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.cost.ledger import (
@@ -28,7 +28,7 @@ def new_run():
 
 def cap_for(circuits, **terms):
     """A cap on work that costs 8.30 a circuit."""
-    plan = Workload(find_profile("ionq"), (Bundle((("prediction", 1),), 100, count=circuits),))
+    plan = Plan(find_profile("ionq"), (Bundle((("prediction", 1),), 100, count=circuits),))
     return Cap(Ledger(), Payment(max_cost=1000, **terms), price_plan(plan))
 
 

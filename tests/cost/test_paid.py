@@ -6,7 +6,7 @@ import boto3
 import pytest
 
 from braket_evqkan.cost import paid_run
-from braket_evqkan.cost.batching import Bundle, Workload
+from braket_evqkan.cost.batching import Bundle, Plan
 from braket_evqkan.cost.cap import CapError, RepeatError
 from braket_evqkan.cost.delivery import delivering
 from braket_evqkan.cost.dispatch import digest
@@ -62,7 +62,7 @@ def test_a_cap_of_the_offline_quote_is_enough_for_a_larger_live_reserve(aws, cap
     def make_plan(profile):
         """$16.30 at most with program sets, and $16.60 without."""
         usual = Bundle((("prediction", 1),), 100)
-        return Workload(
+        return Plan(
             profile, (Bundle((("prediction", 2),), 100),), upper_bound=True, expected=(usual,)
         )
 

@@ -121,7 +121,7 @@ def test_a_taken_token_is_never_reported_as_free(aws):
     outcome_of(1)
     with pytest.raises(RejectedError, match="ConflictException") as refusal:
         outcome_of(1, tags={"by": "another"})
-    assert refusal.value.in_doubt
+    assert refusal.value.unconfirmed
 
 
 def test_todays_document_is_saved_and_read_in_any_wrapping(aws, tmp_path):

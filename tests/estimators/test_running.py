@@ -225,11 +225,11 @@ def test_a_run_can_be_checked_offline_without_being_started(model):
         find_profile("rigetti"),
     )
 
-    plan = model.plan_run(X, DeviceSetup(rigetti, options))
+    plan = model.experiment_to_run(X, DeviceSetup(rigetti, options))
     plan.check()
-    assert plan.workload.shots == 25 * (len(X) + len(plan.schedule.controls))
+    assert plan.plan.shots == 25 * (len(X) + len(plan.schedule.controls))
     with pytest.raises(PostselectionError, match="Fewer than 3"):
-        scrambled(model).plan_run(X, plan.setup).check()
+        scrambled(model).experiment_to_run(X, plan.setup).check()
 
 
 def test_rows_that_would_waste_money_are_refused_before_the_first_task(model, aws):

@@ -136,7 +136,7 @@ def test_each_step_is_reported():
 
 @pytest.mark.parametrize("optimizer", ["adam", "spsa", "cobyla"])
 def test_steps_with_no_survivor_have_no_loss(model, optimizer, monkeypatch):
-    monkeypatch.setattr("braket_evqkan.training.device.plan.MIN_EXPECTED_KEPT", 0)
+    monkeypatch.setattr("braket_evqkan.training.device.experiment.MIN_EXPECTED_KEPT", 0)
     keywords = {"shots": 1, "synthesis": "compact", "batch_size": 1, "learning_rate": 10}
     report = model.tune(X, Y, optimizer=optimizer, steps=80, seed=0, **keywords).tuning_
     assert all((entry["loss"] is None) == (entry["lost_rows"] == 1) for entry in report.history)

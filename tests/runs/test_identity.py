@@ -23,11 +23,13 @@ def setup(keywords):
 
 
 def prediction(rows=X, **keywords):
-    return MODEL.plan_run(rows, setup(keywords)).identity
+    return MODEL.experiment_to_run(rows, setup(keywords)).identity
 
 
 def training(**keywords):
-    return MODEL.plan_tuning(X, X[:, :1], pick(TuneOptions, keywords), setup(keywords)).identity
+    return MODEL.experiment_to_tune(
+        X, X[:, :1], pick(TuneOptions, keywords), setup(keywords)
+    ).identity
 
 
 def test_identities_never_change():

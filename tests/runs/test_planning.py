@@ -9,13 +9,13 @@ from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.costing import ModelSizes
 from braket_evqkan.model.chain import NetworkChain
-from braket_evqkan.model.predictor import plan_prediction
+from braket_evqkan.model.predictor import prediction_experiment
 from braket_evqkan.options import RunOptions
-from braket_evqkan.runs.outlook import listed_outlook
-from braket_evqkan.runs.plan import sized_workload
+from braket_evqkan.runs.experiment import sized_plan
 from braket_evqkan.runs.rounds import Execution
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
+from braket_evqkan.runs.site_noise import listed_noise
 from tests.runs.networks import (
     PRESETS,
     SUM,
@@ -30,13 +30,13 @@ IONQ, RIGETTI = find_profile("ionq"), find_profile("rigetti")
 NO_SETS = replace(IONQ, program_sets=None)
 
 
-def plan_run(networks, x, options, profile):
-    return plan_prediction(model_of(networks), x, DeviceSetup(profile, options))
+def experiment_to_run(networks, x, options, profile):
+    return prediction_experiment(model_of(networks), x, DeviceSetup(profile, options))
 
 
 def plan_sizes(rows, options, profile, **sizes):
     shape = ModelSizes(**sizes)
-    return sized_workload(
+    return sized_plan(
         NetworkChain.sized(shape.networks(rows)),
         rows,
         DeviceSetup(profile, options),
@@ -65,14 +65,14 @@ def test_a_run_without_sites_requests_exactly_its_plan(
         replace(IONQ, arn=None, chip=None, program_sets=sets),
         RunOptions(**amount, **mitigation),
     )
-    planned = plan_run(networks, x, options, profile)
+    planned = experiment_to_run(networks, x, options, profile)
     schedule, sampler = planned.schedule, RecordingSampler(0)
     measurer = SiteMeasurer(sampler, planned.setup)
 
     measurer.survey(schedule.planned_rounds())
     list(Execution(planned.predictor.chains, schedule, measurer).estimates([slice(0, 3)]))
 
-    plan = planned.workload
+    plan = planned.plan
     assert priced(plan.bundles) == sent(one for requests in sampler.rounds for one in requests)
     assert plan.upper_bound == (n_layers > 1)
 
@@ -83,7 +83,7 @@ def test_sizes_alone_give_the_plan_of_a_model_of_those_sizes(preset):
 
     plan = plan_sizes(10**9, options, RIGETTI, n_layers=3, preset=preset)
 
-    assert plan == sized_workload(
+    assert plan == sized_plan(
         NetworkChain.sized([random_network(0, preset, 3).network]),
         10**9,
         DeviceSetup(RIGETTI, options),
@@ -114,16 +114,18 @@ def test_the_estimate_is_the_same_whatever_that_days_calibration(shared_file):
     live = type(RIGETTI).from_capabilities(document, arn=RIGETTI.arn)
     networks, x = [random_network(0, n_layers=2)], np.random.default_rng(0).random((5, 4))
 
-    plans = [plan_run(networks, x, RunOptions(precision=0.05), p).workload for p in (RIGETTI, live)]
+    plans = [
+        experiment_to_run(networks, x, RunOptions(precision=0.05), p).plan for p in (RIGETTI, live)
+    ]
 
     assert (plans[0].circuits, plans[0].shots) == (plans[1].circuits, plans[1].shots)
 
 
 def test_a_chip_that_lists_no_calibration_today_is_planned_as_one_site():
     profile, x = replace(IONQ, chip=None), np.random.default_rng(0).random((3, 4))
-    plan = plan_run([random_network(0)], x, RunOptions(), profile)
+    plan = experiment_to_run([random_network(0)], x, RunOptions(), profile)
 
-    assert [listed_outlook(plan.setup, family).n_sites for family in plan.families] == [1]
+    assert [listed_noise(plan.setup, family).n_sites for family in plan.families] == [1]
 
 
 def test_notes_warn_of_noise_and_of_mitigation_that_is_left_out():

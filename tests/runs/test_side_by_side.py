@@ -15,14 +15,14 @@ from braket_evqkan.devices.sites import couplers
 from braket_evqkan.estimators.costing import plan_budget
 from braket_evqkan.options import RunOptions
 from braket_evqkan.runs.chain import Probe
+from braket_evqkan.runs.experiment import OutOfReachError
 from braket_evqkan.runs.measurer import ExactMeasurer
-from braket_evqkan.runs.outlook import first_sites
-from braket_evqkan.runs.plan import OutOfReachError
+from braket_evqkan.runs.plan import bundles_of
 from braket_evqkan.runs.schedule import PlannedRound, RowShots
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
+from braket_evqkan.runs.site_noise import first_sites
 from braket_evqkan.runs.survey import LEAST_SURVEY_SHOTS
-from braket_evqkan.runs.workload import bundles_of
 from tests.circuits.outcomes import braket_means, random_family
 from tests.fake_aws.rules import IONQ, RIGETTI
 from tests.runs.networks import RecordingSampler, priced, sent
@@ -83,7 +83,7 @@ def test_a_round_requests_exactly_what_was_priced(device, options):
     measurer.measure(probes)
 
     planned = PlannedRound(tuple(RowShots(shape, p.shots, "prediction") for p in probes))
-    bundles = (one for _, one in bundles_of(setup, [planned], measurer.book.outlook, 0))
+    bundles = (one for _, one in bundles_of(setup, [planned], measurer.book.site_noise, 0))
     assert sent(sampler.rounds[-1]) == priced(bundles)
 
 
@@ -236,7 +236,7 @@ def test_circuits_too_deep_for_any_site_give_a_result_that_says_it_failed(model)
 def test_a_small_run_on_dear_shots_gets_the_smallest_survey(model):
     setup = DeviceSetup(find_profile("ionq"), RunOptions("ionq"))
 
-    survey = model.plan_run(X[:10], setup).workload.expected[0]
+    survey = model.experiment_to_run(X[:10], setup).plan.expected[0]
 
     # Two readout circuits, two controls and the kickback.
     assert (survey.purposes, survey.shots) == ((("survey", 5),), LEAST_SURVEY_SHOTS)

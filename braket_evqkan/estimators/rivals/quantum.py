@@ -26,7 +26,7 @@ from braket_evqkan.estimators.rivals.chain import RivalChain, RivalFile, build_c
 from braket_evqkan.files import PathLike
 from braket_evqkan.network.architecture import MAX_FEATURES
 from braket_evqkan.options import RunKeywords, spelled_out
-from braket_evqkan.runs.plan import PredictionPlan
+from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.result import Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup, resolve
@@ -67,11 +67,11 @@ class QuantumRival(Rival):
             device, shots, record: As for `EVQKANRegressor.run`.
         """
         setup, payment = resolve(keywords, device=device, shots=shots)
-        return predict(self.plan_run(X, setup), payment, record)
+        return predict(self.experiment_to_run(X, setup), payment, record)
 
-    def plan_run(self, X: Any, setup: DeviceSetup) -> PredictionPlan:
-        """The plan that `run` carries out for the rows `X` on the device of `setup`."""
-        return PredictionPlan.of(self.chain(), Rows.of(self._inputs(X).clip(0, 1)), setup)
+    def experiment_to_run(self, X: Any, setup: DeviceSetup) -> PredictionExperiment:
+        """What `run` carries out for the rows `X` on the device of `setup`."""
+        return PredictionExperiment.of(self.chain(), Rows.of(self._inputs(X).clip(0, 1)), setup)
 
     def chain(self) -> RivalChain:
         """The fitted rival as the code that measures sees it."""

@@ -16,9 +16,9 @@ from braket_evqkan.measurement.counts import StoredCounts
 from braket_evqkan.model.model import HistoryEntry
 from braket_evqkan.runs.measurer import Measurer
 from braket_evqkan.runs.survey import SurveyedSite
+from braket_evqkan.training.device.experiment import TrainingExperiment
 from braket_evqkan.training.device.measured_fit import Learned
 from braket_evqkan.training.device.optimizers import State
-from braket_evqkan.training.device.plan import TrainingPlan
 from braket_evqkan.warning import warn
 
 
@@ -118,28 +118,30 @@ class Checkpoint(Document):
         return self
 
 
-def read_checkpoint(path: PathLike, plan: TrainingPlan) -> tuple[Checkpoint | None, TrainingPlan]:
-    """Return the checkpoint of `plan` if there is a file yet, and the plan that goes on from it.
+def read_checkpoint(
+    path: PathLike, experiment: TrainingExperiment
+) -> tuple[Checkpoint | None, TrainingExperiment]:
+    """Return the checkpoint if there is a file yet, and the experiment that goes on from it.
 
     A training that Adam began goes on with Adam, which used to be the default.
     """
     if not Path(path).exists():
-        return None, plan
+        return None, experiment
     saved = Checkpoint.read(path)
 
-    def fits(plan: TrainingPlan) -> bool:
-        return saved.work == replace(plan, steps_done=saved.inherited_steps).identity
+    def fits(experiment: TrainingExperiment) -> bool:
+        return saved.work == replace(experiment, steps_done=saved.inherited_steps).identity
 
-    if plan.tuning.optimizer is None and not fits(plan):
-        plan = replace(plan, tuning=replace(plan.tuning, optimizer="adam"))
+    if experiment.tuning.optimizer is None and not fits(experiment):
+        experiment = replace(experiment, tuning=replace(experiment.tuning, optimizer="adam"))
     # Format 1 named its work otherwise, and a new model used to start from other parameters.
-    if saved.version == 1 or (saved.version == 2 and not plan.warm_start):
+    if saved.version == 1 or (saved.version == 2 and not experiment.warm_start):
         warn([f"{path} is of an older format, so it cannot be checked against this training."])
-    elif not fits(plan):
+    elif not fits(experiment):
         raise InputError(
             f"{path} is the checkpoint of another model, other rows or other options. Repeat its "
             "command exactly to resume it, or name a new checkpoint file."
         )
-    if saved.params.shape != plan.start.params.shape:
+    if saved.params.shape != experiment.start.params.shape:
         raise InputError(f"{path} is damaged (its parameters do not fit the model). {saved.FIX}")
-    return saved, plan
+    return saved, experiment

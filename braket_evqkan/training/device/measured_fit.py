@@ -13,8 +13,8 @@ from pydantic import model_validator
 from braket_evqkan.arrays import Array
 from braket_evqkan.documents import Matrices, Matrix, Stored, Vector
 from braket_evqkan.model.related import correlation, discounted
+from braket_evqkan.training.device.experiment import TrainingExperiment
 from braket_evqkan.training.device.objective import MeasuredBatch
-from braket_evqkan.training.device.plan import TrainingPlan
 from braket_evqkan.training.gauss_newton import (
     EXACT,
     LARGEST_TURN,
@@ -101,11 +101,14 @@ class Learned(Stored):
 
 
 class MeasuredFit:
-    """Steps about the starting model of `plan`, whose head stays as it is."""
+    """Steps about the starting model of `experiment`, whose head stays as it is."""
 
-    def __init__(self, plan: TrainingPlan) -> None:
-        self._prior, self._training = Prior.of(plan.start, plan.objective.x), plan.training
-        self._loss = loss = cast(SmoothLoss, plan.objective.loss)
+    def __init__(self, experiment: TrainingExperiment) -> None:
+        self._prior, self._training = (
+            Prior.of(experiment.start, experiment.objective.x),
+            experiment.training,
+        )
+        self._loss = loss = cast(SmoothLoss, experiment.objective.loss)
         self._targets, self._weights = loss.targets, loss.weights / loss.weights.mean()
 
     def stepped(

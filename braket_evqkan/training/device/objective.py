@@ -16,7 +16,7 @@ from braket_evqkan.runs.measurer import Measurer
 from braket_evqkan.runs.rounds import RoundSequence, measure_round
 from braket_evqkan.runs.schedule import RowGroup
 from braket_evqkan.training.device import shift_rule
-from braket_evqkan.training.device.plan import Training
+from braket_evqkan.training.device.experiment import Training
 from braket_evqkan.training.gauss_newton import LayerSlopes
 from braket_evqkan.training.objective import Objective
 

@@ -12,9 +12,9 @@ from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.model.model import HistoryEntry, evaluate
 from braket_evqkan.progress import progress
 from braket_evqkan.training.cobyla import minimize_cobyla
+from braket_evqkan.training.device.experiment import Training
 from braket_evqkan.training.device.measured_fit import Learned, MeasuredFit
 from braket_evqkan.training.device.objective import DeviceObjective, MeasuredBatch
-from braket_evqkan.training.device.plan import Training
 from braket_evqkan.training.objective import Objective
 
 PROBED_ROWS = 256

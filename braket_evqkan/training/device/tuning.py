@@ -31,10 +31,10 @@ from braket_evqkan.training.device.checkpoint import (
     Checkpoint,
     read_checkpoint,
 )
+from braket_evqkan.training.device.experiment import Training, TrainingExperiment
 from braket_evqkan.training.device.measured_fit import MeasuredFit
 from braket_evqkan.training.device.objective import ChipFailedError, DeviceObjective
 from braket_evqkan.training.device.optimizers import Optimizer, State, StepSizes
-from braket_evqkan.training.device.plan import Training, TrainingPlan
 
 log = logging.getLogger(__name__)
 
@@ -172,51 +172,49 @@ class TuningReport(Displayed):
 
 
 def tune(
-    plan: TrainingPlan,
+    experiment: TrainingExperiment,
     payment: Payment,
     callback: Callback | None = None,
     checkpoint: PathLike | None = None,
 ) -> tuple[Model, TuningReport]:
-    """Carry out `plan`. Return the model to keep, which is the start if the check failed."""
+    """Carry out `experiment`. Return the model to keep, which is the start if the check failed."""
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of a history entry, not {callback!r}.")
     saved, notes = None, Notes()
     if checkpoint is not None:
         check_output(checkpoint)
-        saved, plan = read_checkpoint(checkpoint, plan)
+        saved, experiment = read_checkpoint(checkpoint, experiment)
     if saved and saved.run_id and saved.version < saved.VERSION and payment.resume:
         # Its ledger does not say what it holds, so only the checkpoint's steps carry over.
         if finished := _finished_report(Ledger(payment.ledger), saved.run_id):
             notes.say([f"Run {saved.run_id} has finished this training. Nothing was sent."])
-            trained = _trained_model(plan.start, finished, plan.profile)
-            return trained if finished.kept else plan.start, finished
+            trained = _trained_model(experiment.start, finished, experiment.profile)
+            return trained if finished.kept else experiment.start, finished
         saved = saved.inherited()
-    if plan.profile.paid and not (payment.resume or payment.run_id):
+    if experiment.profile.paid and not (payment.resume or payment.run_id):
         saved = None
     if saved and saved.inherited_steps:
-        plan = replace(plan, steps_done=saved.inherited_steps)
+        experiment = replace(experiment, steps_done=saved.inherited_steps)
         payment = replace(payment, resume=True)
     if saved and payment.resume is True and not payment.run_id:
         payment = replace(payment, run_id=saved.run_id)
-    notes += plan.table_notes  # The caller has shown them.
-    with open_device(plan, payment) as device:
-        live, paid = device.plan, device.paid
+    notes += experiment.table_notes  # The caller has shown them.
+    with open_device(experiment, payment) as device:
+        live, paid = device.experiment, device.paid
         if paid:
-            notes += live.workload.notes  # They have been shown with the estimate.
+            notes += live.plan.notes  # They have been shown with the estimate.
         else:
-            notes.say(
-                live.training.notes() if live.profile.kind == "exact" else live.workload.notes
-            )
-        report = _Trainer(device, plan.identity, saved, callback, checkpoint).train(notes)
+            notes.say(live.training.notes() if live.profile.kind == "exact" else live.plan.notes)
+        report = _Trainer(device, experiment.identity, saved, callback, checkpoint).train(notes)
         _conclude(report, live.profile, notes)
-        trained = _trained_model(plan.start, report, live.profile)
+        trained = _trained_model(experiment.start, report, live.profile)
         if paid:
             report.receipt, folder = paid.receipt(), paid.log.folder
             ModelFile.of(trained).write(folder / MODEL_FILES[report.kept])
-            TuningFile(start=fingerprint(plan.start), **report.to_json()).write(
+            TuningFile(start=fingerprint(experiment.start), **report.to_json()).write(
                 folder / REPORT_FILE
             )
-        return trained if report.kept else plan.start, report
+        return trained if report.kept else experiment.start, report
 
 
 def _finished_report(ledger: Ledger, run_id: str) -> TuningReport | None:
@@ -241,7 +239,7 @@ class _Trainer:
 
     def __init__(
         self,
-        device: OpenDevice[TrainingPlan],
+        device: OpenDevice[TrainingExperiment],
         identity: str,
         saved: Checkpoint | None,
         callback: Callback | None,
@@ -250,7 +248,7 @@ class _Trainer:
         self._device, self._callback, self._path = device, callback, path
         run_id = device.paid.run_id if device.paid else None
         if saved is None or saved.run_id not in (None, run_id):
-            saved = Checkpoint.at_start(device.plan.start.params, identity, run_id)
+            saved = Checkpoint.at_start(device.experiment.start.params, identity, run_id)
         elif saved.history:
             log.info("Resuming after step %d, from %s.", len(saved.history), path)
         if saved.generator:
@@ -282,35 +280,41 @@ class _Trainer:
             raise PostselectionError(
                 "No row had a surviving shot in any step, so nothing was learned. Use more shots."
             )
-        plan = self._device.plan
-        report = TuningReport(plan.profile.name, plan.settings, params, self._history, check)
+        experiment = self._device.experiment
+        report = TuningReport(
+            experiment.profile.name, experiment.settings, params, self._history, check
+        )
         report.sites = self._latest[1].sites
         return report
 
     def _survey(self, notes: Notes) -> None:
         measurer = self._measurer
-        measurer.survey(self._device.plan.training.rounds_after(self._state.step))
+        measurer.survey(self._device.experiment.training.rounds_after(self._state.step))
         notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
         notes.warn(measurer.warnings)
         self._afford_rest()
 
     def _afford_rest(self) -> None:
         """After each survey, as after a recalibration, stop unless the rest fits the cap."""
-        measurer, training = self._measurer, self._device.plan.training
+        measurer, training = self._measurer, self._device.experiment.training
         if len(measurer.sites) > self._sites_priced:
             measurer.afford(training.rounds_after(self._state.step))
             self._sites_priced = len(measurer.sites)
 
     def _optimise(self) -> tuple[Array, Check | None]:
-        plan = self._device.plan
-        training, start = plan.training, plan.start.params
-        seed = plan.options.seed or 0  # Never drawn afresh: a resume asks for the same circuits.
-        objective = DeviceObjective(plan.objective, training, self._measurer)
-        rows, check_rows = split_rows(len(plan.objective.x), training, seed)
-        sizes = partial(StepSizes, plan.objective, start, training, plan.tuning.learning_rate)
+        experiment = self._device.experiment
+        training, start = experiment.training, experiment.start.params
+        seed = (
+            experiment.options.seed or 0
+        )  # Never drawn afresh: a resume asks for the same circuits.
+        objective = DeviceObjective(experiment.objective, training, self._measurer)
+        rows, check_rows = split_rows(len(experiment.objective.x), training, seed)
+        sizes = partial(
+            StepSizes, experiment.objective, start, training, experiment.tuning.learning_rate
+        )
         optimizer = Optimizer(objective, rows, seed, self._report)
         if training.optimizer == "gauss-newton":
-            params = optimizer.solve(self._state, MeasuredFit(plan))
+            params = optimizer.solve(self._state, MeasuredFit(experiment))
         elif training.optimizer == "cobyla":
             params = optimizer.search(start, self._state, self._history, sizes())
         else:

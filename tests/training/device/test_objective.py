@@ -13,8 +13,8 @@ from braket_evqkan.options import RunOptions, TuneOptions
 from braket_evqkan.runs.measurer import ExactMeasurer
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
+from braket_evqkan.training.device.experiment import size_training
 from braket_evqkan.training.device.objective import DeviceObjective
-from braket_evqkan.training.device.plan import size_training
 from braket_evqkan.training.gauss_newton import exact_slopes
 from braket_evqkan.training.losses import AbsoluteError
 from braket_evqkan.training.objective import Objective

@@ -24,7 +24,7 @@ READOUT_BIAS = 0.3
 
 
 @dataclass(frozen=True)
-class Outlook:
+class SiteNoise:
     """What `n_sites` sites do to circuits of one family.
 
     `signal` is the share of a certain outcome that the gates leave, and `misread` the chance that
@@ -37,10 +37,10 @@ class Outlook:
     moments: tuple[float, float] = (1.0, 1.0)
 
 
-Outlooks = Callable[[Family], Outlook]
+SiteNoises = Callable[[Family], SiteNoise]
 
 
-def expected_bias(family: Family, outlook: Outlook, setup: DeviceSetup) -> RemainingBias:
+def expected_bias(family: Family, site_noise: SiteNoise, setup: DeviceSetup) -> RemainingBias:
     if not setup.profile.noisy:
         return RemainingBias()
     floor, slope = family.bias_shares
@@ -48,31 +48,31 @@ def expected_bias(family: Family, outlook: Outlook, setup: DeviceSetup) -> Remai
         floor, slope = UNCORRECTED_BIAS
     elif len(setup.scales) > 1:
         floor, slope = map(max, family.bias_shares, EXTRAPOLATED_BIAS)
-    lost = -log(min(max(outlook.signal, MIN_SIGNAL), 0.99))
-    readout = 0.0 if setup.corrects else READOUT_BIAS * outlook.misread
+    lost = -log(min(max(site_noise.signal, MIN_SIGNAL), 0.99))
+    readout = 0.0 if setup.corrects else READOUT_BIAS * site_noise.misread
     return RemainingBias(floor * lost + readout, slope * lost + readout)
 
 
-def listed_outlook(setup: DeviceSetup, family: Family) -> Outlook:
+def listed_noise(setup: DeviceSetup, family: Family) -> SiteNoise:
     """That of the built-in chip where there is one, so that a price is the same offline."""
     if (arn := setup.profile.arn) and (built_in := find_profile(arn)).chip:
         listed = replace(setup, profile=built_in)
         setup = listed if listed.surveys == setup.surveys else setup
-    return own_outlook(setup, family)
+    return own_noise(setup, family)
 
 
 @lru_cache(maxsize=256)
-def own_outlook(setup: DeviceSetup, family: Family) -> Outlook:
-    """The outlook of the very chip of `setup`, if it keeps to its calibration."""
+def own_noise(setup: DeviceSetup, family: Family) -> SiteNoise:
+    """That of the very chip of `setup`, if it keeps to its calibration."""
     if not setup.profile.noisy:
-        return Outlook()
+        return SiteNoise()
     template, sites = setup.template(family), first_sites(setup, family)
     figures = [
         _noise(template.layout, *_listed_errors(template, site, alone=len(sites) == 1))
         for site in sites
     ]
     signal, misread, weight, value = np.exp(np.log(figures).mean(axis=0)).tolist()
-    return Outlook(len(sites), signal, misread, (weight, value))
+    return SiteNoise(len(sites), signal, misread, (weight, value))
 
 
 def rough_day_factor(setup: DeviceSetup, family: Family) -> float:
@@ -81,7 +81,7 @@ def rough_day_factor(setup: DeviceSetup, family: Family) -> float:
     Each coupler is a chance for a site to break, which leaves fewer to share the rows. The sites
     that are left are noisier too, which a precision makes up for with a third more of the markup.
     """
-    template, n_sites = setup.template(family), listed_outlook(setup, family).n_sites
+    template, n_sites = setup.template(family), listed_noise(setup, family).n_sites
     parts = max(len(couplers(template, template.example.qubits)), 2)
     markup = setup.profile.vendor.rough_markup * parts
     if setup.options.precision:

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from braket_evqkan.circuits.family import Family
 from braket_evqkan.circuits.shape import Shape
-from braket_evqkan.cost.batching import Bundle, Workload
+from braket_evqkan.cost.batching import Bundle, Plan
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.model.chain import NetworkChain
@@ -19,20 +19,20 @@ from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import PAPER_TRIALS, Hyperparameters, build_networks
 from braket_evqkan.network import Network
 from braket_evqkan.options import DEFAULT_SHOTS, SHIFTING, UNSUPPORTED, TuneOptions
-from braket_evqkan.runs.plan import (
+from braket_evqkan.runs.experiment import (
     MAX_ROWS,
     MIN_EXPECTED_KEPT,
-    Plan,
+    Experiment,
     digest,
     require_runnable,
     schedule_notes,
-    sized_workload,
+    sized_plan,
     syntheses,
 )
+from braket_evqkan.runs.plan import plan_of
 from braket_evqkan.runs.precision import ENOUGH_KEPT
 from braket_evqkan.runs.schedule import PlannedRound, RowShots, Schedule, alike
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.runs.workload import workload_of
 from braket_evqkan.training.device.shift_rule import count_shifts
 from braket_evqkan.training.objective import Objective
 
@@ -104,10 +104,10 @@ class Training:
             rounds += map(PlannedRound, self._layers(checked, "check"))
         return rounds
 
-    def workload(self) -> Workload:
+    def plan(self) -> Plan:
         """List every round, checking each kind of circuit against the device."""
         planned = self.rounds_after(min(self.steps_done, self.steps - 1))
-        found = workload_of(self.setup, planned, self.notes(), len(self.schedule.rounds[0]) > 1)
+        found = plan_of(self.setup, planned, self.notes(), len(self.schedule.rounds[0]) > 1)
         return replace(found, upper_bound=found.upper_bound or self.optimizer == "cobyla")
 
     def notes(self) -> tuple[str, ...]:
@@ -209,7 +209,7 @@ def _optimizer(tuning: TuneOptions, network: Network) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingPlan(Plan):
+class TrainingExperiment(Experiment):
     """Training `start` from shots on the rows of `objective`: onward, or else from scratch.
 
     `steps_done` are steps that an earlier release's run took, and that this one goes on from.
@@ -233,8 +233,8 @@ class TrainingPlan(Plan):
         return self.training.schedule.families
 
     @cached_property
-    def workload(self) -> Workload:
-        return self.training.workload()
+    def plan(self) -> Plan:
+        return self.training.plan()
 
     @property
     def settings(self) -> dict[str, JsonValue]:
@@ -274,7 +274,7 @@ class TrainingPlan(Plan):
         }
 
 
-def paper_workload(
+def paper_plan(
     setup: DeviceSetup,
     *,
     n_qubits: int = 3,
@@ -285,14 +285,14 @@ def paper_workload(
     train_rows: int = 10,
     test_rows: int = 50,
     attempts: int = 10,
-) -> Workload:
+) -> Plan:
     """Plan the paper's experiment: in each attempt, COBYLA from scratch and one run of the test."""
     require_count("attempts", attempts, 1, 1_000_000)
     settings = Hyperparameters(n_qubits, n_layers, "paper")
     networks = build_networks(settings, task, train_rows, n_features, 1)
     tuning = TuneOptions("cobyla", steps=trials, batch_size=train_rows)
-    training = size_training(networks, train_rows, tuning, setup, warm_start=False).workload()
-    test = sized_workload(NetworkChain.sized(networks), test_rows, setup)
+    training = size_training(networks, train_rows, tuning, setup, warm_start=False).plan()
+    test = sized_plan(NetworkChain.sized(networks), test_rows, setup)
 
     def repeated(*bundles: Bundle) -> tuple[Bundle, ...]:
         return tuple(one.repeated(attempts) for one in bundles)

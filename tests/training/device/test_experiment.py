@@ -7,7 +7,7 @@ from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.costing import ModelSizes
 from braket_evqkan.options import RunOptions, TuneOptions
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.training.device.plan import paper_workload, size_training
+from braket_evqkan.training.device.experiment import paper_plan, size_training
 from braket_evqkan.training.device.tuning import split_rows
 
 
@@ -29,21 +29,19 @@ def course(rows=100, layers=1, qubits=3, warm_start=False, options=None, **tunin
     ],
 )
 def test_circuits_for_each_row_and_step(optimizer, layers, circuits):
-    plan = course(layers=layers, optimizer=optimizer, steps=7, batch_size=5).workload()
+    plan = course(layers=layers, optimizer=optimizer, steps=7, batch_size=5).plan()
     assert plan.circuits == 7 * 5 * circuits
     assert plan.upper_bound == (layers > 1 or optimizer == "cobyla")
 
 
 def test_the_papers_protocol():
     # Two settings for each of two rounds of features, and one for the output.
-    plan = paper_workload(DeviceSetup(find_profile("local"), RunOptions(synthesis="compact")))
+    plan = paper_plan(DeviceSetup(find_profile("local"), RunOptions(synthesis="compact")))
     assert plan.shots == 10 * (1000 * 10 + 50) * 5 * 1000
 
 
 def test_a_billion_rows_and_the_most_steps_are_only_arithmetic():
-    assert course(10**9, steps=100_000, batch_size=1000).workload().shots == 10**8 * (
-        1000 + 8 * 128
-    )
+    assert course(10**9, steps=100_000, batch_size=1000).plan().shots == 10**8 * (1000 + 8 * 128)
 
 
 @pytest.mark.parametrize(("rows", "training", "checked"), [(4, 2, 2), (12, 7, 5), (400, 336, 64)])
