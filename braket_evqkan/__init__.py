@@ -8,9 +8,9 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from braket_evqkan.comparison.contest import compare
     from braket_evqkan.comparison.study import Study
-    from braket_evqkan.cost.cap import CapError, RepeatError
+    from braket_evqkan.cost.cap import CapError
     from braket_evqkan.cost.estimate import CostEstimate
-    from braket_evqkan.cost.ledger import BusyError
+    from braket_evqkan.cost.repeats import RepeatError
     from braket_evqkan.devices.check import CircuitError
     from braket_evqkan.devices.executor import DeviceError
     from braket_evqkan.devices.sampler import SurveyError
@@ -30,10 +30,11 @@ if TYPE_CHECKING:
     from braket_evqkan.estimators.records import analyse_record
     from braket_evqkan.estimators.regressor import EVQKANRegressor
     from braket_evqkan.jobs import JobError
+    from braket_evqkan.journal import BusyError
     from braket_evqkan.measurement.postselection import PostselectionError, postselect
     from braket_evqkan.model.analysis import EntanglementSummary
     from braket_evqkan.progress import show_progress
-    from braket_evqkan.runs.experiment import OutOfReachError
+    from braket_evqkan.runs.prediction import OutOfReachError
     from braket_evqkan.runs.result import ClassificationResult, RunResult
     from braket_evqkan.tables import read_table
     from braket_evqkan.training.device.tuning import TuningReport
@@ -41,7 +42,7 @@ else:
     # Loaded on first use, so that `evqkan --help` waits for no numerical library.
     _HOMES = {
         "BudgetPlan": "estimators.costing",
-        "BusyError": "cost.ledger",
+        "BusyError": "journal",
         "CapError": "cost.cap",
         "CircuitError": "devices.check",
         "ClassificationResult": "runs.result",
@@ -56,9 +57,9 @@ else:
         "InputError": "errors",
         "JobError": "jobs",
         "MissingExtra": "errors",
-        "OutOfReachError": "runs.experiment",
+        "OutOfReachError": "runs.prediction",
         "PostselectionError": "measurement.postselection",
-        "RepeatError": "cost.cap",
+        "RepeatError": "cost.repeats",
         "ResultWarning": "errors",
         "RunResult": "runs.result",
         "Study": "comparison.study",

@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Field,
     FiniteFloat,
     GetPydanticSchema,
     PlainSerializer,
@@ -29,13 +30,17 @@ def _stored_as(lists: object) -> GetPydanticSchema:
 Vector = Annotated[Array, _stored_as(list[FiniteFloat])]
 Matrix = Annotated[Array, _stored_as(list[list[FiniteFloat]])]
 Matrices = Annotated[Array, _stored_as(list[list[list[FiniteFloat]]])]
+# Whole numbers from 0, such as the positions of rows.
+Counting = Annotated[Array, _stored_as(list[Annotated[int, Field(ge=0, lt=2**63)]])]
 
 
 class Stored(BaseModel):
     """A frozen value that is part of a stored file. A validator refuses by raising ValueError."""
 
     # Building every validator on import would slow down commands that read few of them.
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, defer_build=True, populate_by_name=True
+    )
 
     @classmethod
     def parse(cls, content: object, source: object, fix: str = "Restore it from a copy.") -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
 from numbers import Integral
 
 # Takes a keyword and its value, which is `...` where the message gives none.
@@ -10,7 +11,15 @@ Spelling = Callable[[str, object], str]
 
 
 class EVQKANError(Exception):
-    """Its message names the cause and the fix; the command line prints it without a traceback."""
+    """Its message names the cause and the fix; the command line prints it without a traceback.
+
+    If it stopped a paid run, the message ends with `standing`: what was spent, and how to go on.
+    """
+
+    standing = ""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.standing}" if self.standing else super().__str__()
 
 
 class InputError(EVQKANError, ValueError):
@@ -35,6 +44,10 @@ class DataWarning(EVQKANWarning):
     """A cell or a row was filled in, left out or read as something else, or looks mistyped."""
 
 
+class Caution(str):
+    """A note on a training table that is also a `DataWarning`: a value was doubted or replaced."""
+
+
 class ResultWarning(EVQKANWarning):
     """A result is incomplete or unreliable, as when a device fails or a tuning is rejected."""
 
@@ -46,7 +59,8 @@ def missing_extra(feature: str, extra: str, error: ImportError) -> MissingExtra:
 
 
 def _as_in_python(name: str, value: object) -> str:
-    return name if value is ... else f"{name}={value!r}"
+    shown = value if isinstance(value, Decimal) else repr(value)
+    return name if value is ... else f"{name}={shown}"
 
 
 _spelling: ContextVar[Spelling] = ContextVar("option_spelling", default=_as_in_python)

@@ -522,7 +522,7 @@ class TrainingJobKeywords(_TrainingKeywords, _JobKeywords): ...
 def declarations(*kinds: type) -> dict[str, tuple[object, Option]]:
     """The default and the declaration of each option of the `kinds`, or else of all, by name."""
     return {
-        each.name: (None if each.default is MISSING else each.default, get_args(each.type)[1])
+        each.name: (each.default, get_args(each.type)[1])
         for kind in kinds or (TuneOptions, RunOptions, JobTerms)
         for each in fields(kind)
     }
@@ -546,8 +546,9 @@ def spelled_out(function: Callable[_Parameters, _Value]) -> Callable[_Parameters
     types, described = get_args(rest.annotation)[0].__annotations__, ""
     for name, (default, declared) in declarations().items():
         if name in types:
+            shown = None if default is MISSING else default
             parameters.append(
-                inspect.Parameter(name, rest.KEYWORD_ONLY, default=default, annotation=types[name])
+                inspect.Parameter(name, rest.KEYWORD_ONLY, default=shown, annotation=types[name])
             )
             described += "\n    " + fill(f"{name}: {declared.about}", 92, subsequent_indent=" " * 8)
     signature = signature.replace(parameters=parameters)

@@ -6,18 +6,17 @@ What leaves the result as it is, such as a task that is sent again, goes to the 
 import inspect
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
-from typing import ParamSpec, TypeVar
+from functools import cache
+from typing import TypeVar
 
 from braket_evqkan.errors import EVQKANWarning, ResultWarning
 from braket_evqkan.progress import is_quiet
 
 log = logging.getLogger(__name__)
 
-_Parameters = ParamSpec("_Parameters")
 _Value = TypeVar("_Value")
 _held: ContextVar[list[EVQKANWarning] | None] = ContextVar("held_errors", default=None)
 
@@ -38,32 +37,35 @@ def warn(notes: Iterable[str], category: type[EVQKANWarning] = ResultWarning) ->
             held.append(error)
 
 
-def keeps_result(work: Callable[_Parameters, _Value]) -> Callable[_Parameters, _Value]:
+@contextmanager
+def keeping_result() -> Iterator[Callable[[_Value], _Value]]:
     """For work that pays: a warning that the user has made an error waits until it has ended.
 
-    The ledger is settled by then, and the error carries what `work` returned as its `result`.
+    Pass the work's result through the function that this yields. The ledger is settled when the
+    error is raised, and the error carries that `result`.
     """
+    results: list[object] = [None]
 
-    @wraps(work)
-    def finished(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> _Value:
-        if _held.get() is not None:  # The outermost work has the whole result.
-            return work(*args, **keywords)
-        held: list[EVQKANWarning] = []
-        token = _held.set(held)
-        try:
-            result = work(*args, **keywords)
-        finally:
-            _held.reset(token)
-        if not held:
-            return result
+    def keep(result: _Value) -> _Value:
+        results[0] = result
+        return result
+
+    if _held.get() is not None:  # The outermost work has the whole result.
+        yield keep
+        return
+    held: list[EVQKANWarning] = []
+    token = _held.set(held)
+    try:
+        yield keep
+    finally:
+        _held.reset(token)
+    if held:
         *earlier, error = held  # A verdict on the whole run comes last.
-        error.result = result
+        error.result = results[0]
         for other in earlier:
             error.add_note(str(other))
         error.add_note("The work has ended, and this error holds what it gave as `result`.")
         raise error
-
-    return finished
 
 
 @contextmanager
@@ -73,3 +75,16 @@ def warnings_logged() -> Iterator[None]:
     with warnings.catch_warnings(action="always", category=EVQKANWarning):
         warnings.showwarning = lambda message, *where, **named: once(str(message))
         yield
+
+
+class Notes(list[str]):
+    """What some work had to say, kept for its result and passed on as it comes."""
+
+    def say(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self.append(note)
+            log.info(note)
+
+    def warn(self, notes: Sequence[str], category: type[EVQKANWarning] = ResultWarning) -> None:
+        self.extend(notes)
+        warn(notes, category)

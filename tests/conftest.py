@@ -7,6 +7,7 @@ import pytest
 # The modules that wait for AWS.
 WAITING = (
     "botocore.endpoint",
+    "braket_evqkan.cost.bookkeeper",
     "braket_evqkan.cost.dispatch",
     "braket_evqkan.devices.aws",
 )

@@ -92,8 +92,7 @@ def _cancel(args: argparse.Namespace, abandon: bool = False) -> None:
     log = Ledger().run(args.run)
     before = len(log.places("CANCELLED"))
 
-    from braket_evqkan.cost.dispatch import open_tasks_report
-    from braket_evqkan.cost.paid_run import cancel_run
+    from braket_evqkan.cost.bookkeeper import cancel_run, open_tasks_report
 
     if not log.header.job:
         cancel_run(log, abandon)

@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from braket_evqkan.errors import InputError
@@ -201,6 +202,6 @@ def _read(
     dropped = find_columns(table.columns, list(dict.fromkeys(args.drop)), lenient=bool(schema))
     if dropped:
         table = table.iloc[:, [i for i in range(table.shape[1]) if i not in dropped]]
-    if schema:
-        table.attrs["source"] = source_name(path)
+    if schema:  # Notes go into records and reports, and the folders are the user's affair.
+        table.attrs["source"] = Path(source_name(path)).name
     return table

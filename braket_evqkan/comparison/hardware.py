@@ -22,8 +22,8 @@ from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.money import ZERO, dollars, exactly
 from braket_evqkan.options import Payment, RunOptions
 from braket_evqkan.progress import progress
-from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predict import predict
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.setup import DeviceSetup
 

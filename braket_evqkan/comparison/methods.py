@@ -23,7 +23,7 @@ from braket_evqkan.model.file import ModelFile
 from braket_evqkan.model.heads import ClassificationHead, Head, RegressionHead
 from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import Hyperparameters, build_networks
-from braket_evqkan.runs.experiment import PredictionExperiment
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.training.fitting import Examples, fit_model, untrained_model

@@ -13,10 +13,6 @@ class CapError(EVQKANError):
     """The work would cost more than the user has allowed."""
 
 
-class RepeatError(EVQKANError):
-    """The work would pay again for shots that an earlier run has, or may have, paid for."""
-
-
 def missing_cap(estimate: CostEstimate, payable: str = "") -> CapError:
     """The refusal that shows the price. `payable` says what is paid for, if not the device."""
     return CapError(
@@ -25,14 +21,9 @@ def missing_cap(estimate: CostEstimate, payable: str = "") -> CapError:
     )
 
 
-class _Typed(str):
-    """A number as it is typed, with its cents and without quotes."""
-
-    __repr__ = str.__str__
-
-
 def cap_of(amount: Decimal) -> str:
-    return option("max_cost", _Typed(f"{whole_cents(amount):.2f}"))
+    """The option as it is typed, with its cents."""
+    return option("max_cost", whole_cents(amount).quantize(Decimal("0.01")))
 
 
 class Cap:

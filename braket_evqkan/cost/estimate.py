@@ -1,23 +1,23 @@
 """The price of a plan, by arithmetic alone."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from math import ceil
 from typing import Any
 
-from braket_evqkan.cost.batching import Bundle, Packing, Plan, TaskGroup
 from braket_evqkan.cost.prices import (
     PRICES_DATE,
-    SIMULATOR_MINIMUM_SECONDS,
     Price,
     device_price,
     instance_cost,
     reserved_hour,
+    usage,
 )
 from braket_evqkan.cost.terms import open_hours
-from braket_evqkan.devices.profile import UNLIMITED, Profile
+from braket_evqkan.devices.batch import Batch
+from braket_evqkan.devices.profile import Profile
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import option
 from braket_evqkan.money import ZERO, dollars, whole_cents
@@ -29,15 +29,32 @@ SAFETY_FACTOR = 4
 
 _OVERHEADS = ("survey", "calibration", "mitigation", "check")
 
-# Assumptions, not measurements: AWS publishes no formula for either time.
-SIMULATOR_SECONDS_PER_AMPLITUDE = Decimal("1e-9")
+# Assumptions, not measurements: AWS publishes no formula for these times.
 JOB_START_SECONDS = 300
 JOB_SECONDS_PER_SIMULATOR_TASK = 10
 # What two small tasks on Rigetti took on AWS, queueing included. Tasks are counted one after
-# another, as a training's steps and a run's legs wait for those before them.
+# another, as a training's steps and a run's segments wait for those before them.
 JOB_SECONDS_PER_QPU_TASK = 115
 # AWS does not say whether an instance's start and stop are billed beyond the maximum runtime.
 MARGIN_MINUTES = JOB_START_SECONDS // 60
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The `batches` that an experiment sends at most. With `upper_bound`, it may send fewer.
+
+    `expected`, if there are any, are those of a chip that keeps to its calibration.
+    `bias` is the error that no number of shots removes, in the units of a precision that was asked.
+    `segment_shots` are the shots that one segment of a batch is to stay within.
+    """
+
+    profile: Profile
+    batches: tuple[Batch, ...]
+    upper_bound: bool = False
+    notes: tuple[str, ...] = ()
+    expected: tuple[Batch, ...] = ()
+    bias: float | None = None
+    segment_shots: int = 0
 
 
 @dataclass(frozen=True)
@@ -138,71 +155,31 @@ def price_table(estimates: Sequence[CostEstimate]) -> list[list[str]]:
     return [*lines, [total, *(dollars(estimate.total) for estimate in estimates)]]
 
 
-def packing_for(profile: Profile, price: Price) -> Packing:
-    fee_in_shots = int(price.per_task / price.per_shot) if price.per_shot else UNLIMITED
-    fee_in_shots *= bool(price.per_task)
-    if not (sets := profile.program_sets):
-        return Packing(profile.min_shots, profile.max_shots, fee_in_shots=fee_in_shots)
-    return Packing(
-        profile.min_shots,
-        profile.max_shots,
-        sets.max_executables,
-        sets.min_total_shots,
-        sets.max_total_shots,
-        fee_in_shots,
-    )
-
-
-def task_seconds(group: TaskGroup, profile: Profile) -> Decimal:
-    """The time that a managed simulator is expected to take over one task of the group."""
-    if profile.kind != "simulator":
-        return ZERO
-    amplitudes = (4 if str(profile.arn).endswith("/dm1") else 2) ** group.qubits
-    return group.circuits * group.gates * amplitudes * SIMULATOR_SECONDS_PER_AMPLITUDE
-
-
-def qpu_fees(bundles: Iterable[Bundle], price: Price, packing: Packing) -> Decimal:
-    """What a QPU bills for the tasks and shots of `bundles`."""
-    groups = packing.tasks(bundles)
-    return sum((one.tasks * price.of_task(one.circuits * one.shots) for one in groups), ZERO)
-
-
 def price_plan(
-    plan: Plan,
-    payment: Payment | None = None,
-    *,
-    price: Price | None = None,
-    packing: Packing | None = None,
+    plan: Plan, payment: Payment | None = None, price: Price | None = None
 ) -> CostEstimate:
-    """Price `plan`. Under `JobTerms`, that includes a Hybrid Job's instance.
-
-    A run passes its live `price` and its `packing`; otherwise they follow from the profile.
-    """
+    """Price `plan`, at the live `price` if that is known. `JobTerms` add a job's instance."""
     payment, profile = payment or Payment(), plan.profile
     price = price or device_price(profile, payment)
-    packing = packing or packing_for(profile, price)
-    groups = packing.tasks(plan.bundles) if profile.paid else []
-    tasks, shots, seconds = sum(one.tasks for one in groups), plan.shots * profile.paid, ZERO
-    for group in groups if profile.kind == "simulator" else ():
-        seconds += group.tasks * max(task_seconds(group, profile), SIMULATOR_MINIMUM_SECONDS)
+    tasks, shots, seconds = usage(plan.batches * profile.paid, profile)
+    task_fees, shot_fees, simulator_fees = price.fees(tasks, shots, seconds)
     circuits_for: Counter[str] = Counter()
     shots_for: Counter[str] = Counter()
-    for bundle in plan.bundles:
-        for purpose, number in bundle.purposes:
-            circuits_for[purpose] += bundle.count * number
-            shots_for[purpose] += bundle.count * number * bundle.shots
+    for batch in plan.batches:
+        for purpose, number in (("calibration", batch.calibration), (batch.purpose, batch.size)):
+            circuits_for += Counter({purpose: batch.repeats * number})
+            shots_for += Counter({purpose: batch.repeats * number * batch.circuit_shots})
     reserve = ZERO
     if plan.expected:
-        most, usual = (qpu_fees(r, price, packing) for r in (plan.bundles, plan.expected))
-        reserve = max(most - usual, ZERO)
+        reserve = max(task_fees + shot_fees - price.of_batches(plan.expected, profile), ZERO)
     estimate = CostEstimate(
         device=profile.name,
         tasks=tasks,
         circuits=circuits_for.total(),
         shots=shots_for.total(),
-        task_fees=tasks * price.per_task,
-        shot_fees=shots * price.per_shot,
-        simulator_fees=seconds * price.per_minute / 60,
+        task_fees=task_fees,
+        shot_fees=shot_fees,
+        simulator_fees=simulator_fees,
         instance_minutes=0,
         instance_fees=ZERO,
         purposes={

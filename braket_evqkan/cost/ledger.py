@@ -4,54 +4,54 @@ A run's state is whatever its journal says, so that memory never runs ahead of t
 docs/cost.md describes the files.
 """
 
-import json
 import logging
 import os
 import re
 import secrets
-import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
-from pydantic_core import from_json
+from pydantic import (
+    AliasPath,
+    AwareDatetime,
+    Field,
+    JsonValue,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
 
-from braket_evqkan.cost.batching import Packing, TaskGroup
 from braket_evqkan.cost.prices import Price
 from braket_evqkan.devices.catalog import ARNS
 from braket_evqkan.devices.executor import EndState, Histogram
+from braket_evqkan.devices.manifest import Manifest
 from braket_evqkan.documents import Document, Stored
-from braket_evqkan.errors import EVQKANError, InputError, option
+from braket_evqkan.errors import InputError, option
 from braket_evqkan.files import PathLike
+from braket_evqkan.journal import REPAIR, Journal, JournalLine, is_locked, locked, sync_folder
 from braket_evqkan.money import ZERO, parse_amount
 
 OPEN_STATES = ("SENDING", "SENT")
 HEADER, DEVICE, JOURNAL, COUNTS = "run.json", "device.json", "tasks.jsonl", "counts.jsonl"
 RECORD = "record.json"
-# A signed request is good for 15 minutes, and AWS does not say how far its search can lag.
-SEARCH_LAG = timedelta(minutes=30)
 
 _ID_TIME = "%Y%m%d-%H%M%S"
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 _PLACE = re.compile(r"[0-9]+-[0-9]+")
 _COUNTS_LINE = re.compile(rb'\{"task":"([^"]+)"')
 _NAMES = {arn: name for name, arn in ARNS.items()}
-_REPAIR = "Correct it, or move the run's folder out of the ledger, which takes it off the totals."
 
 Dollars = Annotated[Decimal, Field(ge=0)]
+# A batch's number in its round, and a segment's in that batch.
+Segment = tuple[NonNegativeInt, NonNegativeInt]
 Phase = Literal["running", "delivering", "finished", "abandoned"]
 Status = Literal["running", "unfinished", "finished", "abandoned"]
-Line = TypeVar("Line", bound=Stored)
 
 log = logging.getLogger(__name__)
-
-
-class BusyError(EVQKANError):
-    """Another process holds the lock."""
 
 
 def new_run_id() -> str:
@@ -72,11 +72,6 @@ def round_of(place: str) -> int:
     return int(place.partition("-")[0])
 
 
-def is_proved_absent(first_missed: datetime | None, now: datetime | None) -> bool:
-    """Whether two searches that missed something lie far enough apart, by AWS's clock."""
-    return bool(first_missed and now and now - first_missed >= SEARCH_LAG)
-
-
 class RunHeader(Document):
     """What a run is a run of, and where. `identity` is the hash of the work `description`.
 
@@ -85,7 +80,7 @@ class RunHeader(Document):
 
     KIND = "ledger run"
     VERSION = 3
-    FIX = _REPAIR
+    FIX = REPAIR
 
     device: str
     identity: str = ""
@@ -94,7 +89,6 @@ class RunHeader(Document):
     account: str = ""
     region: str = ""
     debias: bool = False
-    packing: Packing | None = None
     release: str = ""
     job: str | None = None
     kind: str = ""
@@ -102,43 +96,45 @@ class RunHeader(Document):
     version: int = VERSION
 
 
-class DeviceSnapshot(Document):
+class _Device(Document):
     """The device's capability document when a run began, or when it was recalibrated."""
 
     KIND = "ledger device"
     MAX_BYTES = 50_000_000
 
     capabilities: dict[str, Any]
-    packing: Packing | None = None
 
 
-class StoredTask(Stored):
-    """A task as it was planned. `circuits` are counted through the batches of its request."""
+class Task(Stored):
+    """Some `circuits` of a batch, counted through its kinds, that are sent as one quantum task."""
 
-    leg: tuple[NonNegativeInt, NonNegativeInt]
-    group: TaskGroup
+    # Version 1 has other names for these two.
+    segment: Segment = Field(validation_alias="leg")
+    circuit_shots: PositiveInt = Field(validation_alias=AliasPath("group", "shots"))
     circuits: tuple[NonNegativeInt, ...]
+
+    @property
+    def shots(self) -> int:
+        return len(self.circuits) * self.circuit_shots
 
 
 class StoredRound(Document):
     """What the tasks of a round carry. It is on disk before the first of them is sent.
 
-    `batches` has, for each request's batches, the number of circuits and the qubits of each part.
-    `contents` says which rows, sites and controls those are.
+    `batches` has, for each kind of circuits in each batch, their number and each site's qubits.
     """
 
-    KIND, MAX_BYTES = "ledger round", 2**30
+    KIND, VERSION, MAX_BYTES = "ledger round", 2, 2**30
 
     batches: list[list[tuple[PositiveInt, tuple[tuple[int, ...], ...]]]]
-    tasks: list[StoredTask]
-    packing: Packing
-    contents: Any
+    tasks: list[Task]
+    contents: Manifest
 
     @model_validator(mode="after")
     def _tasks_fit(self) -> "StoredRound":
-        sizes = [sum(size for size, _ in request) for request in self.batches]
+        sizes = [sum(size for size, _ in batch) for batch in self.batches]
         for task in self.tasks:
-            if task.leg[0] >= len(sizes) or max(task.circuits) >= sizes[task.leg[0]]:
+            if task.segment[0] >= len(sizes) or max(task.circuits) >= sizes[task.segment[0]]:
                 raise ValueError("a task has circuits that the round has not")
         return self
 
@@ -152,6 +148,7 @@ class RunState(Stored):
         overhead: Its cost apart from tasks, such as a job's instance.
         held: The part of `overhead` that a live job may spend, and has not yet.
         chip_failed: The chip failed, so the run is unfinished and its resume surveys again.
+        stranded: Its tasks cannot be matched to its rows, as the file that names those is lost.
     """
 
     phase: Phase = "running"
@@ -162,6 +159,7 @@ class RunState(Stored):
     overhead: Dollars = ZERO
     held: Dollars = ZERO
     chip_failed: bool = False
+    stranded: bool = False
 
 
 class TaskState(Stored):
@@ -257,73 +255,6 @@ class _Budget(Document):
     usd: Dollars | None
 
 
-class JournalLine(NamedTuple):
-    """`source` names the file and the line, and `position` is the byte at which it starts."""
-
-    text: bytes
-    source: str
-    position: int
-
-    def decode(self) -> Any:
-        """Return the line's JSON. One that a crash cut short reads as an empty object."""
-        try:
-            return from_json(self.text.rstrip(b"\0\r\n"))
-        except ValueError as error:
-            if str(error).startswith("EOF"):
-                return {}
-            raise InputError(f"{self.source} is damaged (it is not JSON). {_REPAIR}") from error
-
-    def apply(self, before: Line, content: Any) -> Line:
-        """Return `before` with the fields that `content`, the decoded line, gives."""
-        line = before.parse(content, self.source, _REPAIR)
-        return before.model_copy(update={name: vars(line)[name] for name in line.model_fields_set})
-
-
-class Journal:
-    """A file of JSON lines that is only ever appended to."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._read, self._number = 0, 1
-
-    def append(self, line: dict[str, Any]) -> None:
-        """Return once the line is on disk."""
-        text = json.dumps(line, separators=(",", ":")).encode() + b"\n"
-        with self.path.open("a+b") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(size - 1, 0))
-            file.write(text if file.read() in (b"", b"\n") else b"\n" + text)
-            file.flush()
-            os.fsync(file.fileno())
-        if not size:
-            _sync_folder(self.path.parent)
-
-    def record(self, *changes: Stored, **labels: str) -> None:
-        """Append one line with the time, and the fields of `changes` that were given."""
-        line = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **labels}
-        for change in changes:
-            line |= change.model_dump(mode="json", include=change.model_fields_set)
-        self.append(line)
-
-    def news(self) -> Iterator[JournalLine]:
-        """Yield each line that has not been read yet."""
-        if not self.path.exists():
-            return
-        with self.path.open("rb") as file:
-            file.seek(self._read)
-            for text in file:
-                yield JournalLine(text, f"{self.path}, line {self._number},", self._read)
-                # A last line with no end comes again, as its writer may still be at work.
-                if not text.endswith(b"\n"):
-                    return
-                self._read, self._number = self._read + len(text), self._number + 1
-
-    def text_at(self, position: int) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(position)
-            return file.readline()
-
-
 class RunLog:
     """One run's folder. A task is known by its `place` in the run, such as "0-12"."""
 
@@ -354,9 +285,7 @@ class RunLog:
             return
         place = str(content["task"])
         if place not in self.tasks and not ("cost" in content and _PLACE.match(place)):
-            raise InputError(
-                f"{line.source} is damaged (task {place} was never entered). {_REPAIR}"
-            )
+            raise InputError(f"{line.source} is damaged (task {place} was never entered). {REPAIR}")
         before = self.task(place)
         self.tasks[place] = line.apply(before, content)
         self.task_cost += self.tasks[place].cost - before.cost
@@ -397,9 +326,9 @@ class RunLog:
             del self._counts_lines[place]
             return None
 
-    def device(self) -> DeviceSnapshot:
+    def device(self) -> dict[str, Any]:
         """The device when the run began. A resume keeps its qubits and limits."""
-        return DeviceSnapshot.read(self.folder / DEVICE)
+        return _Device.read(self.folder / DEVICE).capabilities
 
     def round(self, number: int) -> StoredRound | None:
         return StoredRound.read(self._round_path(number)) if self.has_round(number) else None
@@ -409,19 +338,21 @@ class RunLog:
 
     def store_round(self, number: int, stored: StoredRound) -> None:
         stored.write(self._round_path(number))
-        _sync_folder(self.folder)
+        sync_folder(self.folder)
 
     def _round_path(self, number: int) -> Path:
         return self.folder / f"round-{number}.json"
 
-    def recalibrations(self) -> dict[int, DeviceSnapshot]:
+    def recalibrations(self) -> dict[int, dict[str, Any]]:
         """The device from each round on that a recalibration or a failure cut short."""
         paths = {path.stem.partition("-")[2]: path for path in self.folder.glob("device-*.json")}
-        return {int(n): DeviceSnapshot.read(path) for n, path in paths.items() if n.isdecimal()}
+        return {
+            int(n): _Device.read(path).capabilities for n, path in paths.items() if n.isdecimal()
+        }
 
-    def store_recalibration(self, round_number: int, snapshot: DeviceSnapshot) -> None:
-        snapshot.write(self.folder / f"device-{round_number}.json")
-        _sync_folder(self.folder)
+    def store_recalibration(self, round_number: int, device: dict[str, Any]) -> None:
+        _Device(capabilities=device).write(self.folder / f"device-{round_number}.json")
+        sync_folder(self.folder)
 
     @property
     def spent(self) -> Decimal:
@@ -452,6 +383,10 @@ class RunLog:
     @property
     def in_use(self) -> bool:
         return is_locked(self.folder / "lock")
+
+    @property
+    def has_all_its_shots(self) -> bool:
+        return self.state.phase in ("delivering", "finished")
 
     @property
     def status(self) -> Status:
@@ -537,15 +472,15 @@ class Ledger:
         return [_with_status(summary, folder) for _, summary in found.values()]
 
     def create(
-        self, run_id: str, header: RunHeader, device: DeviceSnapshot | None = None
+        self, run_id: str, header: RunHeader, device: dict[str, Any] | None = None
     ) -> RunLog:
         folder = self._folder(run_id)
         folder.mkdir(parents=True, exist_ok=True)
         if device:
-            device.write(folder / DEVICE)
+            _Device(capabilities=device).write(folder / DEVICE)
         header.write(folder / HEADER)  # Written last: a folder without it is no run.
         for made in (folder, folder.parent, self.home):
-            _sync_folder(made)
+            sync_folder(made)
         return self.run(run_id)
 
     @contextmanager
@@ -611,49 +546,3 @@ def _summarize(folder: Path) -> RunSummary:
         return RunLog(folder).refresh().summary()
     except (InputError, OSError) as error:
         return RunSummary(run=folder.name, damage=str(error))
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make the names in `folder` survive a power cut. Windows cannot open a folder."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-@contextmanager
-def locked(path: Path, seconds: float, busy: str) -> Iterator[None]:
-    """Hold `path` against other processes and threads, or raise `busy` after `seconds`.
-
-    SQLite's is the one lock in the standard library that works on every system and that is
-    released when its process is killed.
-    """
-    with closing(_connect(path, seconds, busy)):
-        yield
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with locked(path, 0, ""):
-            return False
-    except BusyError:
-        return True
-
-
-def _connect(path: Path, seconds: float, busy: str) -> sqlite3.Connection:
-    try:
-        connection = sqlite3.connect(path, timeout=seconds)
-    except sqlite3.Error as error:
-        raise EVQKANError(f"Cannot open {path} ({error}). Make its folder writable.") from error
-    try:
-        connection.executescript("PRAGMA journal_mode=OFF; BEGIN EXCLUSIVE")
-    except sqlite3.Error as error:
-        connection.close()
-        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-            raise BusyError(busy) from error
-        raise EVQKANError(
-            f"Cannot lock {path} ({error}). Set EVQKAN_HOME to a writable folder on a local disk."
-        ) from error
-    return connection

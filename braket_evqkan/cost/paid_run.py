@@ -1,162 +1,108 @@
-"""A run on a paid device: chosen, priced, capped, written to the ledger, and resumed if need be.
-
-`earlier_run` and `start_run` decide whether work may be paid for, for runs and jobs alike.
-"""
+"""A run on a paid device: chosen, priced, capped, written to the ledger, and resumed if need be."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from decimal import Decimal
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
-from braket.aws import AwsSession
-from pydantic import JsonValue
-
-from braket_evqkan import __version__
-from braket_evqkan.cost.batching import Packing, Plan
-from braket_evqkan.cost.cap import Cap, RepeatError, missing_cap
+from braket_evqkan.cost.bookkeeper import (
+    Bookkeeper,
+    mark_abandoned,
+    open_tasks_report,
+    reporting,
+    session_of,
+)
+from braket_evqkan.cost.cap import Cap, missing_cap
 from braket_evqkan.cost.delivery import close_on_delivery
-from braket_evqkan.cost.dispatch import Bookkeeper, Dispatcher, open_tasks_report
-from braket_evqkan.cost.estimate import packing_for, price_plan
-from braket_evqkan.cost.exposure import Exposure
+from braket_evqkan.cost.dispatch import Dispatcher
+from braket_evqkan.cost.estimate import Plan, price_plan
 from braket_evqkan.cost.ledger import (
     OPEN_STATES,
-    BusyError,
-    DeviceSnapshot,
     Ledger,
     RunHeader,
     RunLog,
     RunState,
-    RunSummary,
     new_run_id,
     start_of,
 )
-from braket_evqkan.cost.prices import Price, device_price, live_price
+from braket_evqkan.cost.prices import device_price, live_price
+from braket_evqkan.cost.repeats import earlier_run, start_run
 from braket_evqkan.cost.round_tasks import RoundTasks
 from braket_evqkan.cost.terms import live_profile, require_reachable, resolve_profile
 from braket_evqkan.devices.aws import (
-    AwsExecutor,
     LiveDevice,
-    account_of,
     describe_device,
     open_session,
     require_spending_room,
 )
+from braket_evqkan.devices.batch import Batch
+from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.manifest import Manifest, MarkedRows
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.sampler import Reply, Request, SurveyError
+from braket_evqkan.devices.sampler import Sampled, Sampler, SurveyError, manifest_of
 from braket_evqkan.devices.windows import Windows
-from braket_evqkan.errors import EVQKANError, InputError, option
+from braket_evqkan.errors import InputError, option
+from braket_evqkan.journal import BusyError
 from braket_evqkan.money import ZERO, dollars
 from braket_evqkan.options import Payment
 
 log = logging.getLogger(__name__)
 
 
-class Bought(NamedTuple):
-    """A round's `contents` as they were stored, and the counts of those of its circuits that ran.
-
-    With `starts_over`, the rest is to be placed anew, on the run's `profile` as it now is.
-    """
-
-    contents: JsonValue
-    replies: list[Reply]
-    starts_over: bool
-
-
-class PaidRun:
-    """Rounds of circuits on Amazon Braket. Compile for its `profile`, which is the live one.
-
-    Take every round that `recall` gives before asking to `buy` one. `rounds_done` numbers them. A
-    caller that continues from a checkpoint, and so skips rounds, sets it to what it was there.
-    `stopped` says that nothing more is for sale, as when the chip has failed.
-    """
+class PaidRun(Sampler):
+    """Rounds of batches on Amazon Braket. A round that the ledger has is never bought again."""
 
     def __init__(self, plan: Plan, books: Bookkeeper, cap: Cap, live: LiveDevice) -> None:
         self.plan, self.estimate, self.log = plan, cap.estimate, books.run
-        self.run_id, self.record_path = self.log.id, self.log.record_path
-        self.rounds_done = 0
+        self.run_id, self.folder = self.log.id, self.log.folder
         self._books, self._cap, self._payment = books, cap, cap.payment
-        self._first = (plan.profile, _packing_of(self.log))
         # By the round that each one cut short.
         self._recalibrations = {
-            number: (self._profile_of(snapshot.capabilities), snapshot.packing or self._first[1])
-            for number, snapshot in self.log.recalibrations().items()
+            number: self._profile_of(device) for number, device in self.log.recalibrations().items()
         }
         self._live = (live.document, self._profile_of(live.document))
-        self._dearest_task, self._exposure = ZERO, Exposure(self.estimate.expected)
-        self.stopped = _has_all_its_shots(self.log)
+        self._dispatcher = Dispatcher(books, cap, self._look)
+        self.stopped = self.log.has_all_its_shots
 
     @property
     def profile(self) -> Profile:
-        return self._device[0]
+        past = [number for number in self._recalibrations if number < self.rounds_done]
+        return self._recalibrations[max(past)] if past else self.plan.profile
 
-    @property
-    def packing(self) -> Packing:
-        return self._device[1]
-
-    @property
-    def price(self) -> Price:
-        return self.log.state.price
-
-    def recall(self) -> Bought | None:
-        """The next round, if the ledger has it and none of it is left to send."""
+    def recall(self) -> Sampled | None:
         number = self.rounds_done
         closed = self.stopped or self.log.has_round(number + 1) or number in self._recalibrations
-        stored = self.log.round(number) if closed else None
-        return self._complete(RoundTasks(stored, number)) if stored else None
+        if not (closed and (stored := self.log.round(number))):
+            return None
+        self._dispatcher.complete(tasks := RoundTasks(stored, number, self.profile), None)
+        return self._take(tasks)
 
-    def buy(self, requests: Sequence[Request], contents: JsonValue = None) -> Bought:
-        """Run `requests` as the next round, and store `contents` to say what they carry.
+    def sample(
+        self, batches: Sequence[Batch], stage: int | None = None, rows: Sequence[MarkedRows] = ()
+    ) -> Sampled:
+        """A round that was begun is finished. If it was planned otherwise, as by another release,
+        it is returned as far as it was sent, and `batches` are not run."""
+        tasks = self._enter(batches, manifest_of(batches, stage, rows))
+        sends = tasks.batches and not (self.stopped or tasks.number in self._recalibrations)
+        self._dispatcher.complete(tasks, self._recalibrate if sends else None)
+        return self._take(tasks)
 
-        A round that was begun is finished. If it was planned otherwise, as by another release, it
-        is returned as far as it was sent, and `requests` are not run.
-        """
-        tasks = RoundTasks.of(requests, contents, self.packing, number := self.rounds_done)
-        stored, others = self.log.round(number), self._books.has_others(tasks)
-        if stored and (others or stored != tasks.stored):
-            return self._complete(RoundTasks(stored, number))
-        if others:
-            raise DeviceError(
-                f"Run {self.run_id} sent other circuits in its round {number} than it asks for "
-                f"now, and its file round-{number}.json, which says what they carry, is lost. "
-                f"Restore that, or pay for a new run with {option('resume', False)}."
-            )
-        tasks.check(self.profile)
-        if not stored:
-            self.log.store_round(number, tasks.stored)
-        return self._complete(tasks)
+    def afford(self, batches: Iterable[Batch], why: str = "") -> None:
+        if not self.log.has_all_its_shots:
+            self._cap.afford(self.log, self.rounds_done, self._price_of(batches), why)
 
-    def _complete(self, tasks: RoundTasks) -> Bought:
-        sends = tasks.requests and not (self.stopped or tasks.number in self._recalibrations)
-        give_up = self._recalibrate if sends else None
-        self._exposure.next_round()
-        dispatcher = Dispatcher(
-            tasks, self._books, self._cap, self.profile, self._look, give_up, self._exposure
-        )
-        self._dearest_task = dispatcher.complete(self._dearest_task)
-        self.rounds_done += 1
-        self.stopped |= dispatcher.stopped
-        return Bought(tasks.stored.contents, tasks.replies(), tasks.number in self._recalibrations)
+    def fits(self, batches: Iterable[Batch]) -> bool:
+        return self._cap.fits(self.log, self.rounds_done, self._price_of(batches))
 
     def leave_unfinished(self) -> None:
-        """The chip has failed some of the work, which a resume will buy on other sites."""
-        if not _has_all_its_shots(self.log):
+        if not self.log.has_all_its_shots:
             self.log.update(RunState(chip_failed=True, needed=ZERO))
 
-    def fits(self, extra: Decimal) -> bool:
-        """Whether the next round may cost `extra` although it was not planned."""
-        return self._cap.fits(self.log, self.rounds_done, extra)
-
-    def afford(self, extra: Decimal, why: str = "") -> None:
-        """Stop the run unless its remaining rounds may cost `extra`. `why` starts the message."""
-        if not _has_all_its_shots(self.log):
-            self._cap.afford(self.log, self.rounds_done, extra, why)
-
     def receipt(self) -> dict[str, Any]:
-        """The run's tasks and cost so far, as JSON."""
         return {
             "run_id": self.run_id,
             "device_arn": self.profile.arn,
@@ -168,13 +114,37 @@ class PaidRun:
             "cost": f"{self.log.spent:f}",
             "unconfirmed": f"{self.log.unconfirmed:f}",
             "estimate": f"{self.estimate.total:f}",
-            "price": {rate: f"{amount:f}" for rate, amount in asdict(self.price).items()},
+            "price": {rate: f"{amount:f}" for rate, amount in asdict(self.log.state.price).items()},
         }
 
-    @property
-    def _device(self) -> tuple[Profile, Packing]:
-        past = [number for number in self._recalibrations if number < self.rounds_done]
-        return self._recalibrations[max(past)] if past else self._first
+    def _enter(self, batches: Sequence[Batch], manifest: Manifest) -> RoundTasks:
+        """Write the next round down, unless it is there. Nothing of it is sent before that."""
+        number, profile = self.rounds_done, self.profile
+        tasks = RoundTasks.of(batches, manifest, number, profile)
+        stored, others = self.log.round(number), self._books.has_others(tasks)
+        if stored and (others or stored.text() != tasks.stored.text()):
+            return RoundTasks(stored, number, profile)
+        if others:
+            self.log.update(RunState(stranded=True))
+            raise DeviceError(
+                f"Run {self.run_id} sent other circuits in its round {number} than it asks for "
+                f"now, and its file round-{number}.json, which says what they carry, is lost. "
+                f"Restore that, or pay for a new run with {option('resume', False)}."
+            )
+        for batch in batches:
+            for circuits in batch.circuits:
+                check_circuits(circuits, batch.circuit_shots, profile)
+        if not stored:
+            self.log.store_round(number, tasks.stored)
+        return tasks
+
+    def _take(self, tasks: RoundTasks) -> Sampled:
+        self.rounds_done += 1
+        self.stopped |= self._dispatcher.stopped
+        return Sampled(tasks.stored.contents, tasks.replies(), tasks.number in self._recalibrations)
+
+    def _price_of(self, batches: Iterable[Batch]) -> Decimal:
+        return self.log.state.price.of_batches(batches, self.profile)
 
     def _profile_of(self, document: Mapping[str, Any]) -> Profile:
         return live_profile(self.plan.profile, document, self._payment)
@@ -184,19 +154,16 @@ class PaidRun:
         live = describe_device(self._books.executor.session, str(self.plan.profile.arn))
         if live.document != self._live[0]:
             self._live = (live.document, self._profile_of(live.document))
-            if device_price(self.plan.profile, self._payment, live.advertised_price) != self.price:
-                price = live_price(self.plan.profile, self._payment, live.advertised_price)
-                self._cap.reprice(
-                    price_plan(self.plan, self._payment, price=price, packing=self._first[1])
-                )
+            asked = self.plan.profile, self._payment, live.advertised_price
+            if device_price(*asked) != self.log.state.price:
+                price = live_price(*asked)
+                self._cap.reprice(price_plan(self.plan, self._payment, price))
                 self.log.update(RunState(price=price))
         return self._live[1]
 
     def _recalibrate(self, profile: Profile) -> None:
-        packing = packing_for(profile, self.price)
-        snapshot = DeviceSnapshot(capabilities=self._live[0], packing=packing)
-        self.log.store_recalibration(self.rounds_done, snapshot)
-        self._recalibrations[self.rounds_done] = (profile, packing)
+        self.log.store_recalibration(self.rounds_done, self._live[0])
+        self._recalibrations[self.rounds_done] = profile
         log.warning(
             "%s has changed, and no longer takes this run's circuits. What has run is kept, and "
             "the rest is placed anew.",
@@ -221,7 +188,7 @@ def open_paid_run(
     offline = resolve_profile(device, payment)
     if payment.max_cost is None:
         named = isinstance(payment.resume, str) and Ledger(payment.ledger).run(payment.resume)
-        if not (named and _has_all_its_shots(named)):
+        if not (named and named.has_all_its_shots):
             raise missing_cap(price_plan(make_plan(offline), payment))
         payment = replace(payment, max_cost=ZERO)
     require_reachable(payment.s3_folder)
@@ -268,13 +235,12 @@ def _begin(
     live = describe_device(session, arn)
     if not earlier or earlier.state.chip_failed:
         live.require_available()
-    document = earlier.device().capabilities if earlier else live.document
+    document = earlier.device() if earlier else live.document
     profile = live_profile(offline, document, payment)
     plan, price = make_plan(profile), live_price(offline, payment, live.advertised_price)
-    packing = _packing_of(earlier) if earlier else packing_for(profile, price)
-    cap = Cap(ledger, payment, price_plan(plan, payment, price=price, packing=packing), quote)
+    cap = Cap(ledger, payment, price_plan(plan, payment, price), quote)
     # The account's limit must not stand between a run and the results that it has paid for.
-    collects = earlier and (_has_all_its_shots(earlier) or earlier.places(*OPEN_STATES))
+    collects = earlier and (earlier.has_all_its_shots or earlier.places(*OPEN_STATES))
     if not (collects or payment.reservation_arn):
         paid = earlier.task_cost if earlier else ZERO
         require_spending_room(session, arn, cap.estimate.expected - paid)
@@ -282,14 +248,13 @@ def _begin(
     if earlier:
         run = earlier
     else:
-        run_id, work = payment.run_id or new_run_id(), work.model_copy(update={"packing": packing})
-        with start_run(run_id, work, cap, session, DeviceSnapshot(capabilities=document)) as run:
+        with start_run(payment.run_id or new_run_id(), work, cap, session, document) as run:
             closing.enter_context(_holding(run, payment))
-    books = bookkeeper(run, session, payment)
+    books = Bookkeeper(run, session, payment)
     run.update(RunState(price=price))
     if earlier or payment.run_id:
         books.recover()
-    if _has_all_its_shots(run):
+    if run.has_all_its_shots:
         log.warning(
             "These results are from the shots of run %s, of %s UTC. For new shots, pass %s.",
             *(run.id, f"{start_of(run.id):%Y-%m-%d %H:%M}", option("resume", False)),
@@ -300,8 +265,7 @@ def _begin(
         run.update(RunState(max_cost=payment.max_cost))
     if run.state.chip_failed:
         last = next(number for number in count() if not run.has_round(number + 1))
-        today = packing_for(live_profile(offline, live.document, payment), price)
-        run.store_recalibration(last, DeviceSnapshot(capabilities=live.document, packing=today))
+        run.store_recalibration(last, live.document)
         # What the failure wasted does not count as work that has outgrown its estimate.
         run.update(RunState(chip_failed=False, quoted=run.spent + cap.estimate.total))
     if earlier:
@@ -317,165 +281,6 @@ def _begin(
     return PaidRun(plan, books, cap, live)
 
 
-def earlier_run(ledger: Ledger, work: RunHeader, payment: Payment) -> RunLog | None:
-    """Return the run or job that `work` continues, or None if it may be paid for anew.
-
-    Raises:
-        RepeatError: The same work has finished, or other work on the device was left unfinished.
-    """
-    if isinstance(payment.resume, str):
-        named = _named_run(ledger, payment.resume, work)
-        # Its work is free to be bought afresh, and perhaps has been.
-        if named.state.phase == "abandoned" and not (named.spent or named.places("COMPLETED")):
-            raise InputError(
-                f"Run {named.id} was abandoned before anything ran, so there is nothing to resume. "
-                f"Leave out {option('resume')}."
-            )
-        return named
-    if payment.run_id:
-        return _named_run(ledger, payment.run_id, work) if ledger.has(payment.run_id) else None
-    if not payment.resume:
-        return None
-    runs = [run for run in reversed(ledger.summaries()) if run.device_arn == work.device_arn]
-    same = [run for run in runs if (run.identity, run.debias) == (work.identity, work.debias)]
-    # A dead run that has sent nothing would bring nothing but an old calibration.
-    begun = [run for run in same if run.status == "running" or _is_stopped(run)]
-    if fitting := [run for run in begun if run.is_job == bool(work.kind)]:
-        found = ledger.run(min(fitting, key=lambda run: run.status == "running").run)
-        if found.header.version < work.version:
-            raise _left_unfinished(found, work)
-        return _named_run(ledger, found.id, work)
-    for run in same:
-        if run.status == "finished" or (run.status == "abandoned" and run.tasks and run.cost):
-            raise _already_paid(ledger.run(run.run), work)
-    stopped = [run for run in runs if _is_stopped(run) and run.tasks and work.device_arn]
-    if others := [run for run in begun if run.status == "running"] or stopped:
-        raise _left_unfinished(ledger.run(others[0].run), work)
-    return None
-
-
-@contextmanager
-def start_run(
-    run_id: str,
-    work: RunHeader,
-    cap: Cap,
-    session: AwsSession,
-    device: DeviceSnapshot | None = None,
-) -> Iterator[RunLog]:
-    """Admit `work` and enter it as a new run. Lock the run in this block, which is exclusive."""
-    ledger = cap.ledger
-    where = {"account": account_of(session), "region": session.region, "release": __version__}
-    with ledger.lock():
-        if twin := earlier_run(ledger, work, cap.payment):
-            raise BusyError(
-                f"Another process has just begun the same work as run {twin.id}. To pay for an "
-                f"independent run as well, pass {option('resume', False)}."
-            )
-        cap.admit()
-        _warn_of_others(ledger)
-        yield ledger.create(run_id, work.model_copy(update=where), device)
-
-
-def _is_stopped(run: RunSummary) -> bool:
-    return run.status == "unfinished" and bool(run.tasks or run.is_job or run.damage)
-
-
-def _has_all_its_shots(run: RunLog) -> bool:
-    return run.state.phase in ("delivering", "finished")
-
-
-def _named_run(ledger: Ledger, run_id: str, work: RunHeader) -> RunLog:
-    run = ledger.run(run_id)
-    if run.damage:
-        raise InputError(run.damage)
-    header = run.header
-    fields = ("identity", "device_arn", "debias", "kind", "version")
-    if any(getattr(header, name) != getattr(work, name) for name in fields):
-        if header.job:
-            way_on = f"`evqkan job status {run.id}` says how to go on with that job"
-        elif header.version < work.version and run.state.phase == "finished":
-            way_on = f"`evqkan runs analyse {run.id}` gives its predictions again"
-        else:
-            way_on = "Repeat its own command"
-        raise InputError(
-            f"Run {run.id} was begun with {_difference(header, work)}, so its shots do not fit "
-            f"this work. {way_on}, or leave out {option('resume')}."
-        )
-    return run
-
-
-def _difference(begun: RunHeader, work: RunHeader) -> str:
-    """What an earlier run was begun with, as far as that differs from `work`."""
-    if begun.version < work.version:
-        return f"release {begun.release} of braket-evqkan, whose runs this one cannot resume"
-    if bool(begun.kind) != bool(work.kind):
-        return "a Hybrid Job" if begun.kind else "no Hybrid Job"
-    before, now = _flat(begun.description), _flat(work.description)
-    changed = [name for name in before | now if before.get(name) != now.get(name)]
-    detail = f" (they differ in {', '.join(changed[:5])})" if changed and before and now else ""
-    return f"another model, other rows or other options{detail}"
-
-
-def _flat(description: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in description.items():
-        flat |= _flat(value) if isinstance(value, dict) else {name: value}
-    return flat
-
-
-def _already_paid(run: RunLog, work: RunHeader) -> RepeatError:
-    finished, is_job = run.status == "finished", run.header.job is not None
-    way = f"pass {option('resume', run.id)}"
-    older = run.header.version < work.version
-    if is_job:
-        command = f"run `evqkan job {'result' if finished else 'resume'} {run.id}`"
-        way = f"{command}, or {way}" if work.kind and not older else command
-    elif older and finished:
-        way = f"run `evqkan runs analyse {run.id}`"
-        way = way if run.record_path.exists() else f"open its files in {run.folder}"
-    elif work.kind or older:
-        release = f" under release {run.header.release}" * older
-        way = f"repeat its own command{release} with {option('resume', run.id)}"
-    return RepeatError(
-        f"{'Job' if is_job else 'Run'} {run.id} has already paid {dollars(run.spent)} for this "
-        f"work{'' if finished else ', and was then abandoned'}. Nothing was sent.\n"
-        f"To {'get its results again for free' if finished else 'finish it after all'}, {way}.\n"
-        f"To pay for new shots, pass {option('resume', False)}."
-    )
-
-
-def _left_unfinished(run: RunLog, work: RunHeader) -> RepeatError:
-    header = run.header
-    if header.job:
-        resume = f"To resume it: evqkan job resume {run.id}"
-    else:
-        release = f" under release {header.release}" if header.version < work.version else ""
-        resume = f"To resume it, repeat its own command{release}, with {option('resume', run.id)}."
-    lines = [
-        f"Run {run.id} on {header.device} is unfinished, and has cost {dollars(run.spent)}. It was "
-        f"begun with {_difference(header, work)}, so this work would pay anew. Nothing was sent.",
-        *open_tasks_report(run),
-        run.damage,
-        resume,
-        f"To give it up and cancel its tasks: evqkan runs abandon {run.id}",
-        f"To leave it as it is and pay for this work too, pass {option('resume', False)}.",
-    ]
-    return RepeatError("\n".join(filter(None, lines)))
-
-
-def _warn_of_others(ledger: Ledger) -> None:
-    """Someone who stops a run and starts another may think that its tasks have gone too."""
-    for run in ledger.summaries():
-        if run.damage:
-            log.warning("%s", run.damage)
-        if run.queued and not run.is_job and run.status in ("unfinished", "abandoned"):
-            log.warning(
-                "Run %s was left with tasks queued, which AWS bills. Resume it, or use "
-                "`evqkan runs cancel %s`.",
-                *(run.run, run.run),
-            )
-
-
 @contextmanager
 def _holding(run: RunLog, payment: Payment) -> Iterator[None]:
     """Lock the run. Then mark it finished, or tell whoever is stopped where it stands."""
@@ -487,7 +292,7 @@ def _holding(run: RunLog, payment: Payment) -> Iterator[None]:
         if (phase := run.refresh().state.phase) == "finished":
             raise BusyError(f"Another process has just finished this work as run {run.id}.")
         run.update(RunState(phase=phase if phase == "delivering" else "running", needed=ZERO))
-        with _reporting(lambda: _standing(run, payment)):
+        with reporting(lambda: _standing(run, payment)):
             try:
                 yield
             except SurveyError:
@@ -497,21 +302,6 @@ def _holding(run: RunLog, payment: Payment) -> Iterator[None]:
                 raise
         if not run.state.chip_failed:
             run.update(RunState(phase="finished"))
-
-
-@contextmanager
-def _reporting(report: Callable[[], str]) -> Iterator[None]:
-    """Add `report()` to whatever stops this block."""
-    try:
-        yield
-    except KeyboardInterrupt as interruption:
-        raise KeyboardInterrupt(f"{str(interruption) or 'Interrupted.'}\n{report()}") from None
-    except EVQKANError as error:
-        error.args = (f"{error}\n{report()}",)
-        raise
-    except Exception:
-        log.warning("%s", report())
-        raise
 
 
 def _standing(run: RunLog, payment: Payment) -> str:
@@ -539,70 +329,3 @@ def _standing(run: RunLog, payment: Payment) -> str:
         how = f"replace {option('resume', False)} with"
     lines.append(f"To resume without paying twice, {how} {option('resume', run.id)}.")
     return "\n".join(lines)
-
-
-def cancel_run(run: RunLog, abandon: bool = False) -> None:
-    """Cancel the run's queued tasks. It keeps its counts, and can still be resumed.
-
-    With `abandon`, it no longer stands in the way of other work, even if AWS cannot be reached.
-    """
-    if run.in_use:
-        raise BusyError(
-            f"Run {run.id} is in use by a process that would send more tasks. Stop that one first."
-        )
-    with run.lock(), cancelling(run):
-        if abandon:
-            mark_abandoned(run)
-        bookkeeper(run, session_of(run)).cancel()
-
-
-def mark_abandoned(run: RunLog) -> None:
-    if run.refresh().state.phase == "finished":
-        raise InputError(f"Run {run.id} has finished, so there is nothing to abandon.")
-    run.update(RunState(phase="abandoned", needed=ZERO))
-
-
-@contextmanager
-def cancelling(run: RunLog) -> Iterator[None]:
-    """If this block is stopped, say what is still queued and how to go on."""
-
-    def report() -> str:
-        if not (lines := open_tasks_report(run.refresh())):
-            return "The ledger shows none of its tasks as queued."
-        command = f"evqkan {'job' if run.header.job else 'runs'} cancel {run.id}"
-        return "\n".join([*lines, f"To go on cancelling: {command}"])
-
-    with _reporting(report):
-        yield
-
-
-def bookkeeper(run: RunLog, session: AwsSession, payment: Payment | None = None) -> Bookkeeper:
-    """`payment` is needed only to send tasks."""
-    terms = payment or Payment()
-    executor = AwsExecutor(
-        session,
-        str(run.header.device_arn),
-        run.id,
-        tags=terms.tags,
-        debias=terms.debias,
-        reservation_arn=terms.reservation_arn,
-        s3_folder=terms.s3_folder,
-    )
-    return Bookkeeper(executor, run.refresh())
-
-
-def session_of(run: RunLog) -> AwsSession:
-    session = open_session(run.header.device_arn, run.header.region)
-    if (account := account_of(session)) != run.header.account:
-        raise InputError(
-            f"Run {run.id} has its tasks in the AWS account {run.header.account}, and your "
-            f"credentials are for {account}. Switch to that account, or pass "
-            f"{option('resume', False)}."
-        )
-    return session
-
-
-def _packing_of(run: RunLog) -> Packing:
-    if run.header.packing is None:
-        raise InputError(f"{run.folder}/run.json is damaged (it has no packing). Restore it.")
-    return run.header.packing

@@ -1,10 +1,11 @@
 """Amazon Braket's list prices, and the user's own figures in their place."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.catalog import LISTINGS
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.errors import InputError, option
@@ -14,6 +15,8 @@ from braket_evqkan.options import RATES, Payment
 PRICES_DATE = "2026-10"
 QPU_TASK_FEE = Decimal("0.30")
 SIMULATOR_MINIMUM_SECONDS = Decimal(3)
+# An assumption, not a measurement: AWS publishes no formula for a simulator's time.
+SIMULATOR_SECONDS_PER_AMPLITUDE = Decimal("1e-9")
 
 _INSTANCES_PER_HOUR = {"ml.m5.large": "0.115", "ml.m5.xlarge": "0.23"}
 
@@ -44,8 +47,36 @@ class Price:
         """
         return self.per_task + shots * self.per_shot + self.of_time(seconds)
 
+    def of_batches(self, batches: Iterable[Batch], profile: Profile) -> Decimal:
+        """What that device bills for `batches`."""
+        return sum(self.fees(*usage(batches, profile)), ZERO)
+
+    def fees(self, tasks: int, shots: int, seconds: Decimal) -> tuple[Decimal, Decimal, Decimal]:
+        """Those for the tasks, for the shots and for a simulator's time."""
+        return tasks * self.per_task, shots * self.per_shot, seconds * self.per_minute / 60
+
     def of_time(self, seconds: Decimal) -> Decimal:
         return max(seconds, SIMULATOR_MINIMUM_SECONDS) * self.per_minute / 60
+
+
+def usage(batches: Iterable[Batch], profile: Profile) -> tuple[int, int, Decimal]:
+    """The tasks, shots and simulator's seconds that `batches` take. Every price comes from this."""
+    tasks, shots, seconds = 0, 0, ZERO
+    for batch in batches:
+        for count, circuits in batch.tasks(profile):
+            tasks, shots = tasks + count, shots + count * circuits * batch.circuit_shots
+            if profile.kind == "simulator":
+                each = circuits * circuit_seconds(batch, profile)
+                seconds += count * max(each, SIMULATOR_MINIMUM_SECONDS)
+    return tasks, shots, seconds
+
+
+def circuit_seconds(batch: Batch, profile: Profile) -> Decimal:
+    """The time that a managed simulator is expected to take over one circuit of `batch`."""
+    if profile.kind != "simulator":
+        return ZERO
+    amplitudes = (4 if str(profile.arn).endswith("/dm1") else 2) ** batch.qubits
+    return batch.gates * amplitudes * SIMULATOR_SECONDS_PER_AMPLITUDE
 
 
 def require_listed(prices: Mapping[str, Decimal]) -> None:

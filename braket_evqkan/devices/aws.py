@@ -42,6 +42,7 @@ from braket_evqkan.devices.executor import (
 from braket_evqkan.devices.results import Grouping, ResultReader
 from braket_evqkan.devices.spending import SpendingLimit, explain_refusal
 from braket_evqkan.errors import option
+from braket_evqkan.options import Payment
 
 log = logging.getLogger(__name__)
 
@@ -300,10 +301,7 @@ class AwsExecutor:
     session: AwsSession
     device_arn: str
     run_id: str
-    tags: Mapping[str, str] = field(default_factory=dict)
-    debias: bool = False
-    reservation_arn: str | None = None
-    s3_folder: str | None = None
+    payment: Payment = field(default_factory=Payment)
 
     def __post_init__(self) -> None:
         self._created: dict[str, float] = {}
@@ -312,7 +310,7 @@ class AwsExecutor:
     @cached_property
     def destination(self) -> tuple[str, str]:
         """The bucket and folder for results."""
-        if uri := self.s3_folder or os.environ.get("AMZN_BRAKET_TASK_RESULTS_S3_URI"):
+        if uri := self.payment.s3_folder or os.environ.get("AMZN_BRAKET_TASK_RESULTS_S3_URI"):
             bucket, _, folder = uri.removeprefix("s3://").partition("/")
             return bucket, folder.strip("/") or "tasks"
         return default_bucket(self.session), "tasks"
@@ -331,14 +329,17 @@ class AwsExecutor:
         }
         if len(programs) == 1:
             request |= {"action": programs[0].json(), "deviceParameters": self._parameters(task)}
-        elif self.debias:
+        elif self.payment.debias:
             raise DeviceError("Braket ignores debiasing in a program set: send single circuits.")
         else:
             request["action"] = ProgramSet(programs=programs).json()
-        if self.tags:
-            request["tags"] = dict(self.tags)
-        if self.reservation_arn:
-            association = {"arn": self.reservation_arn, "type": "RESERVATION_TIME_WINDOW_ARN"}
+        if self.payment.tags:
+            request["tags"] = dict(self.payment.tags)
+        if self.payment.reservation_arn:
+            association = {
+                "arn": self.payment.reservation_arn,
+                "type": "RESERVATION_TIME_WINDOW_ARN",
+            }
             request["associations"] = [association]
         try:
             with plain_errors(f"create a task on {self.device_arn}"):
@@ -402,7 +403,9 @@ class AwsExecutor:
         if refusal.code == "ConflictException":
             # Being in doubt, the task stays on the books and is searched for.
             return RejectedError(f"{refusal} {_TOKEN_TAKEN}", refusal.code, unconfirmed=True)
-        limit = None if self.reservation_arn else spending_limit(self.session, self.device_arn)
+        limit = (
+            None if self.payment.reservation_arn else spending_limit(self.session, self.device_arn)
+        )
         message = f"{refusal} {explain_refusal(str(refusal), limit)}".rstrip()
         return RejectedError(message, refusal.code, refusal.unconfirmed)
 
@@ -417,6 +420,6 @@ class AwsExecutor:
         paradigm = GateModelParameters(
             qubitCount=task.qubits, disableQubitRewiring=task.verbatim and vendor.disables_rewiring
         )
-        mitigation = {"errorMitigation": Debias().serialize()} if self.debias else {}
+        mitigation = {"errorMitigation": Debias().serialize()} if self.payment.debias else {}
         schema = resolve_name(f"braket.device_schema.{vendor.parameters}")
         return schema(paradigmParameters=paradigm, **mitigation).json(exclude_none=True)

@@ -14,11 +14,13 @@ from scipy.sparse import csr_array, vstack
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.devices import emulator
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.check import SMALLER, CircuitError, check_circuits, check_width
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.days import draw_faults
+from braket_evqkan.devices.manifest import MarkedRows
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.sampler import Reply, Request
+from braket_evqkan.devices.sampler import Sampled, Sampler, manifest_of
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.counts import Counts
 
@@ -98,7 +100,7 @@ def _simulate(batch: CircuitBatch) -> Array:
 
 
 class _SiteWork(NamedTuple):
-    """One part of a batch, the list that its counts go to, and its readout's drifts."""
+    """One site's circuits of one kind, the list that its counts go to, and its readout's drifts."""
 
     answers: list[Any]
     position: int
@@ -107,7 +109,7 @@ class _SiteWork(NamedTuple):
     drifts: Array
 
 
-class SimulatedSampler:
+class SimulatedSampler(Sampler):
     """Runs circuits on this machine. With `expected`, counts are their expectations.
 
     A device of the user's own draws its shots itself, and Braket gives it no seed.
@@ -120,32 +122,38 @@ class SimulatedSampler:
         *,
         expected: bool = False,
     ) -> None:
-        self.profile = profile
-        self._generator = None if expected else np.random.default_rng(seed)
+        self._profile = profile
+        self.generator = None if expected else np.random.default_rng(seed)
 
-    def sample(self, requests: Sequence[Request]) -> list[Reply]:
+    @property
+    def profile(self) -> Profile:
+        return self._profile
+
+    def sample(
+        self, batches: Sequence[Batch], stage: int | None = None, rows: Sequence[MarkedRows] = ()
+    ) -> Sampled:
         # A site's circuits that differ only in their angles are simulated together.
         alike: dict[tuple[frozenset[int], Hashable], list[_SiteWork]] = defaultdict(list)
         replies: list[list[list[Any]]] = []
-        for request in requests:
-            replies.append([[None] * len(wide.parts) for wide in request.batches])
-            drifts = self._draw_drifts(request)
-            for wide, answers, its in zip(request.batches, replies[-1], drifts, strict=True):
+        for batch in batches:
+            replies.append([[None] * len(wide.parts) for wide in batch.circuits])
+            drifts = self._draw_drifts(batch)
+            for wide, answers, its in zip(batch.circuits, replies[-1], drifts, strict=True):
                 for checked in wide.parts if self.profile.kind == "local" else [wide]:
                     check_circuits(checked, None, self.profile)
                 busy = _busy_qubits(wide)
                 for position, part in enumerate(wide.parts):
                     own = its.take(part.measured_qubits, axis=1, mode="clip")
-                    work = _SiteWork(answers, position, part, request.shots, own)
+                    work = _SiteWork(answers, position, part, batch.circuit_shots, own)
                     alike[busy, part.outline].append(work)
         for (busy, _), works in alike.items():
             for work, counts in zip(works, self._sample_alike(works, busy), strict=True):
                 work.answers[work.position] = counts
-        return replies
+        return Sampled(manifest_of(batches, stage, rows), replies)
 
-    def _draw_drifts(self, request: Request) -> list[Array]:
-        """For each batch, `[circuit, qubit]` factors on the misreads. A task has one for all."""
-        profile, generator, sizes = self.profile, self._generator, [*map(len, request.batches)]
+    def _draw_drifts(self, batch: Batch) -> list[Array]:
+        """For each kind, `[circuit, qubit]` factors on the misreads. A task has one for all."""
+        profile, generator, sizes = self.profile, self.generator, [*map(len, batch.circuits)]
         drift = profile.chip and draw_faults(profile.chip, profile.day).drift
         found = np.ones((sum(sizes), 1))
         if profile.chip and drift and generator:
@@ -167,7 +175,7 @@ class SimulatedSampler:
         for start in range(0, len(batch), step):
             piece = slice(start, start + step)
             chances = _probabilities(batch[piece], self.profile, busy, drifts[piece])
-            drawn = draw_shots(shots[piece], chances, self._generator)
+            drawn = draw_shots(shots[piece], chances, self.generator)
             pieces.append(drawn if len(batch) <= step else csr_array(drawn))
         table = pieces[0] if len(pieces) == 1 else vstack(pieces, format="csr")
         ends = np.cumsum([0, *(len(work.circuits) for work in works)])

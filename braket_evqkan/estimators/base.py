@@ -26,7 +26,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Layout
-from braket_evqkan.errors import DataWarning, InputError, option
+from braket_evqkan.errors import Caution, DataWarning, InputError, option
 from braket_evqkan.estimators.inputs import (
     as_real_values,
     as_table,
@@ -52,18 +52,17 @@ from braket_evqkan.options import (
     pick,
     spelled_out,
 )
-from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predict import predict
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.setup import DeviceSetup, resolve
 from braket_evqkan.tables import Schema
-from braket_evqkan.tables.schema import READ_AS_MISSING
 from braket_evqkan.training import editing
 from braket_evqkan.training.device.experiment import TrainingExperiment
 from braket_evqkan.training.device.tuning import TuningReport, tune
 from braket_evqkan.training.fitting import Examples, Seed, fit_model, untrained_model
 from braket_evqkan.training.objective import Objective
-from braket_evqkan.warning import keeps_result, warn
+from braket_evqkan.warning import keeping_result, warn
 
 if TYPE_CHECKING:
     from braket.circuits import Circuit
@@ -71,8 +70,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Of the notes on a training table, those with these words say that a value was doubted or replaced.
-_DOUBTS = ("looks mistyped", READ_AS_MISSING, "is empty in")
 # What users may pass as `X` or `y`.
 Data: TypeAlias = pd.DataFrame | pd.Series | ArrayLike
 _Result = TypeVar("_Result", bound=RunResult)
@@ -201,7 +198,7 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         model = fit_model(examples, self._settings(), self.random_state)
         answers = examples.y if self.task == "regression" else pd.factorize(examples.y)[0]
         leaks = leak_notes(model.schema, examples.table, answers, model.target_names)
-        warn(filter(_is_doubt, model.notes), DataWarning)
+        warn([note for note in model.notes if isinstance(note, Caution)], DataWarning)
         return self._adopt(replace(model, notes=(*model.notes, *leaks)))
 
     def untrained(self, X: Data, y: Data) -> Self:
@@ -263,23 +260,14 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         setup, payment = resolve(keywords, device=device, shots=shots, synthesis=synthesis)
         experiment = self.experiment_to_tune(X, y, pick(TuneOptions, keywords), setup)
         for note in experiment.table_notes:  # As an error, a warning comes before anything is paid.
-            if experiment.warm_start or _is_doubt(note):
+            if experiment.warm_start or isinstance(note, Caution):
                 warn([note], DataWarning)
             else:
                 log.info(note)
-        return self._tune(experiment, payment, callback, checkpoint)
-
-    @keeps_result
-    def _tune(
-        self,
-        experiment: TrainingExperiment,
-        payment: Payment,
-        callback: Callable[[HistoryEntry], object] | None,
-        checkpoint: PathLike | None,
-    ) -> Self:
-        model, report = tune(experiment, payment, callback, checkpoint)
-        self._adopt(model).tuning_ = report
-        return self
+        with keeping_result() as keep:
+            model, report = tune(experiment, payment, callback, checkpoint)
+            self._adopt(model).tuning_ = report
+            return keep(self)
 
     def experiment_to_run(self, X: Data, setup: DeviceSetup) -> PredictionExperiment:
         """What `run` carries out for the rows `X` on the device of `setup`."""
@@ -572,10 +560,6 @@ class EVQKAN(BaseEstimator, Generic[_Result]):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _is_doubt(note: str) -> bool:
-    return any(words in note for words in _DOUBTS)
 
 
 def _plain(value: Any) -> Any:

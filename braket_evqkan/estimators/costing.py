@@ -10,8 +10,7 @@ from typing import Any, Literal, Unpack, cast
 import numpy as np
 import pandas as pd
 
-from braket_evqkan.cost.batching import Plan
-from braket_evqkan.cost.estimate import CostEstimate, price_plan, price_table
+from braket_evqkan.cost.estimate import CostEstimate, Plan, price_plan, price_table
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.estimators.base import EVQKAN, Data
@@ -34,7 +33,8 @@ from braket_evqkan.options import (
     spelled_out,
 )
 from braket_evqkan.runs.chain import Chain
-from braket_evqkan.runs.experiment import MAX_ROWS, prediction_plan, sized_plan
+from braket_evqkan.runs.experiment import MAX_ROWS
+from braket_evqkan.runs.prediction import prediction_plan, sized_plan
 from braket_evqkan.runs.schedule import ASSUMED_ACCEPTANCE
 from braket_evqkan.runs.setup import DeviceSetup, resolve
 from braket_evqkan.training.device.experiment import paper_plan, size_training
@@ -344,8 +344,8 @@ def _prediction_plan(model: EVQKAN, X: Data | int, setup: DeviceSetup) -> Plan:
         f"The shots for this precision are forecast from {SAMPLED_ROWS:,} rows drawn at random. "
         f"For an exact price, take the table in parts of at most {MAX_FORECAST_ROWS:,} rows."
     )
-    shots = np.resize(sampled.schedule.shots, len(X))
-    found = prediction_plan(replace(sampled.schedule, shots=shots), setup, ())
+    shots = np.resize(sampled.schedule.row_shots, len(X))
+    found = prediction_plan(replace(sampled.schedule, row_shots=shots), setup, ())
     return replace(found, notes=(note, *sampled.plan.notes), bias=sampled.plan.bias)
 
 

@@ -14,15 +14,16 @@ import numpy as np
 import pandas as pd
 from braket.jobs.metrics import log_metric
 
-from braket_evqkan.cost.ledger import COUNTS, DEVICE, HEADER, JOURNAL, RECORD, Ledger
+from braket_evqkan.cost.ledger import COUNTS, DEVICE, HEADER, JOURNAL, RECORD, Ledger, RunState
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.loading import Estimator
 from braket_evqkan.jobs.job import CHECKPOINT, LEDGER, MODEL, RUN, SUMMARY, TUNING, SummaryFile
 from braket_evqkan.jobs.terms import CHANNEL, TASK_TERMS, TERMS, TermsFile
-from braket_evqkan.jobs.work import StoredTable, Work
+from braket_evqkan.jobs.work import Work
 from braket_evqkan.options import Payment
-from braket_evqkan.runs.experiment import PredictionExperiment
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.result import RunResult
+from braket_evqkan.tables.stored import StoredTable
 from braket_evqkan.training.device.tuning import TuningFile
 
 
@@ -38,7 +39,7 @@ class JobContext:
     """
 
     def __init__(self, work: Work) -> None:
-        self.model, self.X, self.y = work.model, work.X, work.y
+        self.model, (self.X, self.y) = work.estimator, work.examples
         self.results = Path(os.environ["AMZN_BRAKET_JOB_RESULTS_DIR"])
         checkpoints = Path(os.environ["AMZN_BRAKET_CHECKPOINT_DIR"])
         self.checkpoint = checkpoints / CHECKPOINT
@@ -107,10 +108,16 @@ class JobContext:
 
     def finish(self) -> None:
         """Called after the script. The summary is written last, as the sign of a whole result."""
-        failed = False
+        failed = self.return_ledger().chip_failed
+        fault = self._fault or ("The device FAILED before the work was done." if failed else "")
+        SummaryFile(
+            predictions=self._predictions, notes=self._notes, fault=fault, device_failed=failed
+        ).write(self.results / SUMMARY)
+
+    def return_ledger(self) -> RunState:
+        """Put the paid run's files among the results, which AWS keeps even if the job fails."""
         if self._ledger.has(self.id):
             run = self._ledger.run(self.id)
-            failed = run.state.chip_failed
             self.log_metrics({"task_cost_usd": float(run.spent)})
             # By name, since the copies that AWS makes while it syncs this folder come and go.
             names = [HEADER, DEVICE, JOURNAL, COUNTS, RECORD, MODEL, f"rejected-{MODEL}", TUNING]
@@ -118,10 +125,8 @@ class JobContext:
                 for path in run.folder.glob(pattern):
                     with suppress(FileNotFoundError):
                         shutil.copyfile(path, self.results / RUN / path.name)
-        fault = self._fault or ("The device FAILED before the work was done." if failed else "")
-        SummaryFile(
-            predictions=self._predictions, notes=self._notes, fault=fault, device_failed=failed
-        ).write(self.results / SUMMARY)
+            return run.state
+        return RunState()
 
     def _forget_half_a_header(self) -> None:
         """AWS copies checkpoints one file at a time, so a stop can part a run from its device."""

@@ -27,7 +27,7 @@ def main() -> None:
             "Use an image in which braket-evqkan is not installed."
         )
     os.chdir(PACKAGE.parent)
-    work = Work.read(PACKAGE.parent)
+    work = Work.unpacked(PACKAGE.parent)
     job = JobContext(work)
     standard = _predict if work.kind == "prediction" else _train
     script = import_module(Path(SCRIPT).stem).main if work.script else standard
@@ -35,10 +35,16 @@ def main() -> None:
         with warnings_logged(), delivering():
             script(job)
             job.finish()
-    except CapError as error:
-        raise CapError(
-            f"{error}\nThese amounts are for the tasks alone: add the instance's to raise the cap."
-        ) from None
+    except EVQKANError as error:
+        job.return_ledger()
+        # AWS keeps the message as the job's reason for good, and its status has newer figures.
+        log.info("%s", error.standing)
+        error.standing = ""
+        if isinstance(error, CapError):
+            error.standing = (
+                "These amounts are for the tasks alone: add the instance's to raise the cap."
+            )
+        raise
 
 
 def _predict(job: JobContext) -> None:

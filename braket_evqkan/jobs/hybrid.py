@@ -5,7 +5,6 @@ run's overhead is the instance time, and all that a live attempt may still spend
 """
 
 import logging
-import re
 import shutil
 import time
 from collections.abc import Mapping
@@ -18,33 +17,31 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from braket_evqkan.cost.bookkeeper import (
+    NEVER_ARRIVED,
+    Bookkeeper,
+    cancelling,
+    creating,
+    is_proved_absent,
+    mark_abandoned,
+    session_of,
+)
 from braket_evqkan.cost.cap import Cap
-from braket_evqkan.cost.dispatch import Bookkeeper
-from braket_evqkan.cost.doubt import create_once
 from braket_evqkan.cost.estimate import MARGIN_MINUTES
 from braket_evqkan.cost.ledger import (
     HEADER,
     JOURNAL,
     OPEN_STATES,
     RECORD,
-    Journal,
     Ledger,
     Phase,
     RunHeader,
     RunLog,
     RunState,
-    is_proved_absent,
     new_run_id,
 )
-from braket_evqkan.cost.paid_run import (
-    bookkeeper,
-    cancelling,
-    earlier_run,
-    mark_abandoned,
-    session_of,
-    start_run,
-)
 from braket_evqkan.cost.prices import instance_cost
+from braket_evqkan.cost.repeats import earlier_run, start_run
 from braket_evqkan.devices.aws import (
     default_bucket,
     describe_device,
@@ -74,8 +71,9 @@ from braket_evqkan.jobs.job import (
     SummaryFile,
 )
 from braket_evqkan.jobs.service import JobService
-from braket_evqkan.jobs.terms import JobAttempt, JobLocation, JobQuote
+from braket_evqkan.jobs.terms import JobAttempt, JobPlan
 from braket_evqkan.jobs.work import ARCHIVE, Work, pack, unpack, unpack_work
+from braket_evqkan.journal import Journal
 from braket_evqkan.money import ZERO, dollars
 from braket_evqkan.options import JobTerms, not_none
 from braket_evqkan.runs.experiment import identity_of
@@ -86,10 +84,6 @@ CANCEL_SECONDS = 60
 _MICRODOLLAR = Decimal("0.000001")
 # A task only ever moves up this order, and then ends, whichever ledger has seen it do so.
 _PROGRESS = {"SENDING": 0, "REFUSED": 1, "SENT": 2}
-# AWS hands back a job's error only as text. These lines of it count the tasks as the job saw them
-# when it stopped, and a status has newer figures.
-_STANDING = re.compile(r"\n(Run \S+ (is|has)|Tasks (still|that)) .*")
-_STRANDED = "sent other circuits"
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +100,6 @@ class HybridJob(Job):
     def __init__(self, ledger: Ledger, run: RunLog) -> None:
         super().__init__(run.folder, run.header.kind)
         self._ledger, self._run = ledger, run
-        self._where = JobLocation(run.id, run.header.region, run.header.s3_folder)
         self._journal, self._state = Journal(run.folder / JOURNAL), _JobState()
 
     @property
@@ -203,22 +196,22 @@ class HybridJob(Job):
             else:
                 log.info("Job %s did reach AWS, and was not sent again.", self.id)
 
-    def hold(self, quote: JobQuote, cap: Cap, role_arn: str) -> None:
+    def hold(self, plan: JobPlan, cap: Cap, role_arn: str) -> None:
         """Enter a new attempt, and hold its money. Call it under the ledger's lock too."""
         run, attempts = self._run, self.attempts
         cap.admit(run)
         limit = run.spent + cap.room(run)
-        if quote.experiment.profile.paid and limit < cap.payment.max_cost:
+        if plan.experiment.profile.paid and limit < cap.payment.max_cost:
             log.warning("The budget lowers this job's cap to %s.", dollars(limit))
         self._ledger.announce_claim()
-        run.update(RunState(max_cost=quote.terms.max_cost, price=quote.estimate.price))
+        run.update(RunState(max_cost=plan.terms.max_cost, price=plan.estimate.price))
         room = limit - _instance_cost(attempts)
-        attempt = quote.attempt(self._where, len(attempts) + 1, role_arn, room)
+        attempt = plan.attempt(run.header, len(attempts) + 1, role_arn, room)
         self._write((*attempts, attempt), reopen=True)
 
     def send(self, repeated: bool = False) -> None:
         """Create the last attempt on AWS. If `repeated`, an earlier try may have done so."""
-        service, where, last = self._service, self._where, self.attempts[-1]
+        service, last = self._service, self.attempts[-1]
         unconfirmed = (
             f"AWS may or may not have job {self.id}. `evqkan job status {self.id}` finds out, and "
             f"`evqkan job resume {self.id}` sends it only if it is not there."
@@ -227,16 +220,18 @@ class HybridJob(Job):
         def release(reason: str) -> None:
             self._update(state="REFUSED", reason=reason)
 
-        def create() -> str:
+        def upload() -> None:
             try:
-                service.upload(where.archive, (self.folder / ARCHIVE).read_bytes())
-                service.upload(where.terms(len(self.attempts)), last.inside.text().encode())
+                service.upload(last.archive_uri, (self.folder / ARCHIVE).read_bytes())
+                service.upload(last.terms_uri, last.inside.text().encode())
             except DeviceError as error:  # Whatever became of the files, this made no job.
                 raise RequestError(str(error)) from error
-            return service.create(last.request)
 
         try:
-            self._update(arn=create_once(create, repeated, release, self._recover), state="QUEUED")
+            with creating(repeated, release, self._recover):
+                upload()
+                arn = service.create(last.request)
+            self._update(arn=arn, state="QUEUED")
         except DeviceError as error:
             if self.attempts[-1].state == "REFUSED":
                 raise
@@ -244,17 +239,18 @@ class HybridJob(Job):
                 raise UnavailableError(f"{error}\n{unconfirmed}") from error
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"Interrupted. {unconfirmed}") from None
-        log.info("Submitted job %s. Its files on AWS are in %s.", self.id, where.folder)
+        folder = last.archive_uri.removesuffix(f"/{ARCHIVE}")
+        log.info("Submitted job %s. Its files on AWS are in %s.", self.id, folder)
 
     def _start_again(self, terms: JobTerms) -> None:
         with TemporaryDirectory() as folder:
             unpack_work(self.folder, Path(folder))
-            work = Work.read(Path(folder))
-        quote = JobQuote(work.experiment(terms), terms)
-        quote = _checked_online(quote, self._service, self._run.task_cost)
+            work = Work.unpacked(Path(folder))
+        plan = JobPlan(work.experiment(terms), terms)
+        plan = _checked_online(plan, self._service, self._run.task_cost)
         role_arn = terms.role_arn or self._service.default_role()
         with self._ledger.lock():
-            self.hold(quote, quote.cap(self._ledger), role_arn)
+            self.hold(plan, plan.cap(self._ledger), role_arn)
         log.info("Resuming job %s from its checkpoint.", self.id)
         self.send()
 
@@ -264,7 +260,7 @@ class HybridJob(Job):
 
     @cached_property
     def _tasks(self) -> Bookkeeper:
-        return bookkeeper(self._run, self._service.session)
+        return Bookkeeper(self._run, self._service.session)
 
     @property
     def _has_tasks(self) -> bool:
@@ -280,7 +276,7 @@ class HybridJob(Job):
         if self._has_tasks:
             ended = news.get("state", last.state) in ENDED
             if last.state != "COMPLETED":
-                self._mirror(completed=news.get("state") == "COMPLETED")
+                self._mirror_checkpoints(last)
                 if ended:
                     self._tasks.recover()
             for place in self._run.places("SENT") if ended and tasks else ():
@@ -297,7 +293,7 @@ class HybridJob(Job):
                 self._service.cancel(arn)
             self._update(arn=arn, state="QUEUED", reason="", first_missed=None)
         elif last.state == "UNCONFIRMED" and is_proved_absent(last.first_missed, now):
-            self._update(state="REFUSED", reason="It never reached AWS.")
+            self._update(state="REFUSED", reason=NEVER_ARRIVED)
         elif last.state == "UNCONFIRMED" and not last.first_missed:
             self._update(first_missed=now)
 
@@ -313,10 +309,13 @@ class HybridJob(Job):
         state, reason = job["status"], _reason(job)
         if state not in ENDED:
             return {"state": state, "reason": reason, "first_missed": None}
-        if state == "COMPLETED":
+        if state != "CANCELLED":
             try:
                 summary = self._download(attempt)
-                state, reason = "FAILED" if summary.device_failed else state, summary.fault
+                state, reason = (
+                    "FAILED" if summary.device_failed else state,
+                    summary.fault or reason,
+                )
             except InputError as error:
                 state, reason = "FAILED", reason or str(error)
         minutes = _billed_minutes(job)
@@ -336,6 +335,7 @@ class HybridJob(Job):
         with TemporaryDirectory() as folder:  # An earlier attempt's rows give way only to a result.
             if packed:
                 unpack(packed, Path(folder), uri)
+            self._mirror(Path(folder, RUN))
             whole = Path(folder, SUMMARY).exists()
             if whole or not (output / SUMMARY).exists():
                 shutil.rmtree(output, ignore_errors=True)
@@ -346,17 +346,16 @@ class HybridJob(Job):
             shutil.copyfile(output / RUN / RECORD, self._run.record_path)
         return SummaryFile.read(output / SUMMARY)
 
-    def _mirror(self, completed: bool) -> None:
-        if completed:
-            return self._mirror_folder(self.folder / OUTPUT / RUN)
+    def _mirror_checkpoints(self, attempt: JobAttempt) -> None:
+        checkpoints = attempt.request["checkpointConfig"]["s3Uri"]
         with TemporaryDirectory() as folder:
             for name in (HEADER, JOURNAL):
-                uri = f"{self._where.checkpoints}/{LEDGER}/runs/{self.id}/{name}"
+                uri = f"{checkpoints}/{LEDGER}/runs/{self.id}/{name}"
                 if content := self._service.download(uri):
                     Path(folder, name).write_bytes(content)
-            self._mirror_folder(Path(folder))
+            self._mirror(Path(folder))
 
-    def _mirror_folder(self, folder: Path) -> None:
+    def _mirror(self, folder: Path) -> None:
         """Take over what the ledger inside the job knows. The search finds what it has lost."""
         with suppress(FileNotFoundError, InputError):
             inner = RunLog(folder).refresh()
@@ -366,6 +365,8 @@ class HybridJob(Job):
                     self._run.update_task(place, task)
             if inner.tasks and inner.state.price != self._run.state.price:
                 self._run.update(RunState(price=inner.state.price))
+            if inner.state.stranded > self._run.state.stranded:
+                self._run.update(RunState(stranded=True))
 
     def _update(self, **news: object) -> None:
         """Change the last attempt, and hold what it may spend in the light of the tasks."""
@@ -390,7 +391,7 @@ class HybridJob(Job):
         attempts, run = self.attempts, self._run
         tasks = [task for task in run.sent if task.cost or task.state != "CANCELLED"]
         last = attempts[-1]
-        reason, stranded = _STANDING.sub("", last.reason), _STRANDED in last.reason
+        reason, stranded = last.reason, run.state.stranded
         if stranded:
             reason = (
                 "Its checkpoints were lost, and the device has changed since, so the tasks that it "
@@ -418,10 +419,10 @@ class HybridJob(Job):
         )
 
 
-def submit(work: Work, quote: JobQuote, kept: KeptFile) -> HybridJob:
+def submit(work: Work, plan: JobPlan, kept: KeptFile) -> HybridJob:
     """Start a new job on AWS, unless the same work is already there."""
-    ledger, profile, terms = Ledger(), quote.experiment.profile, quote.terms
-    cap, description = quote.cap(ledger), work.description(quote.experiment)
+    ledger, profile, terms = Ledger(), plan.experiment.profile, plan.terms
+    cap, description = plan.cap(ledger), work.description(plan.experiment)
     header = RunHeader(
         device=profile.name,
         device_arn=profile.arn if profile.paid else None,
@@ -441,24 +442,24 @@ def submit(work: Work, quote: JobQuote, kept: KeptFile) -> HybridJob:
         with earlier.lock(LOCK_SECONDS):  # Its submission is either under way or was cut short.
             if not job.attempts:
                 mark_abandoned(earlier)
-        return submit(work, replace(quote, terms=replace(terms, resume=bool(terms.resume))), kept)
+        return submit(work, replace(plan, terms=replace(terms, resume=bool(terms.resume))), kept)
     cap.admit()
 
     service = JobService(open_session(header.device_arn))
-    quote = _checked_online(quote, service)
+    plan = _checked_online(plan, service)
     role_arn = terms.role_arn or service.default_role()
     s3_folder = terms.s3_folder or f"s3://{default_bucket(service.session)}"
     archive, job_id = pack(work.files()), new_run_id()
     header = header.model_copy(update={"job": job_id, "s3_folder": s3_folder})
-    cap = quote.cap(ledger)
+    cap = plan.cap(ledger)
     with ExitStack() as holding:
         with start_run(job_id, header, cap, service.session) as run:
             holding.enter_context(run.lock(LOCK_SECONDS))
             write_atomically(run.folder / ARCHIVE, archive)
             kept.write(run.folder / KEPT)
             job = HybridJob(ledger, run)
-            job.hold(quote, cap, role_arn)
-        log.info("%s", quote.estimate)
+            job.hold(plan, cap, role_arn)
+        log.info("%s", plan.estimate)
         job.send()
         return job
 
@@ -474,16 +475,16 @@ def _sent_unconfirmed(ledger: Ledger, work: RunHeader) -> RunLog | None:
     return None
 
 
-def _checked_online(quote: JobQuote, service: JobService, paid: Decimal = ZERO) -> JobQuote:
+def _checked_online(plan: JobPlan, service: JobService, paid: Decimal = ZERO) -> JobPlan:
     """`paid` is what earlier attempts have spent on tasks."""
-    if quote.experiment.profile.paid:
-        arn = str(quote.experiment.profile.arn)
-        quote = quote.on(describe_device(service.session, arn))
-        tasks = quote.estimate.expected - quote.estimate.instance_fees
+    if plan.experiment.profile.paid:
+        arn = str(plan.experiment.profile.arn)
+        plan = plan.on(describe_device(service.session, arn))
+        tasks = plan.estimate.expected - plan.estimate.instance_fees
         require_spending_room(service.session, arn, tasks - paid)
-    if quote.closure_note:
-        log.warning("%s", quote.closure_note)
-    return quote
+    if plan.closure_note:
+        log.warning("%s", plan.closure_note)
+    return plan
 
 
 def _instance_cost(attempts: tuple[JobAttempt, ...]) -> Decimal:

@@ -12,14 +12,15 @@ from typing import Any, Self
 
 import pandas as pd
 
+from braket_evqkan.cost.bookkeeper import SEARCH_LAG
 from braket_evqkan.cost.dispatch import FIRST_WAIT, LONGEST_WAIT
-from braket_evqkan.cost.ledger import RECORD, SEARCH_LAG
+from braket_evqkan.cost.ledger import RECORD
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.documents import Document
 from braket_evqkan.errors import EVQKANError
 from braket_evqkan.estimators.loading import Estimator, load_evqkan
-from braket_evqkan.jobs.work import StoredTable
 from braket_evqkan.money import ZERO, Amount, dollars, exactly
+from braket_evqkan.tables.stored import StoredTable
 from braket_evqkan.warning import warn
 
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "REFUSED")

@@ -10,13 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from braket_evqkan.cost.ledger import Ledger, is_locked, locked, new_run_id
+from braket_evqkan.cost.ledger import Ledger, new_run_id
 from braket_evqkan.documents import Document
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.files import write_atomically
 from braket_evqkan.jobs.job import OUTPUT, SUMMARY, Job, JobError, JobStatus
 from braket_evqkan.jobs.terms import CHANNEL, TERMS, TermsFile
 from braket_evqkan.jobs.work import ARCHIVE, ENTRY_MODULE, JobKind, unpack_work
+from braket_evqkan.journal import is_locked, locked
 
 LOCAL_HEADER = "job.json"
 STOPPING_SECONDS = 3

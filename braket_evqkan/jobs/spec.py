@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from braket_evqkan.cost.estimate import CostEstimate
-from braket_evqkan.cost.ledger import Ledger, is_run_id
+from braket_evqkan.cost.ledger import Ledger, RunHeader, is_run_id
 from braket_evqkan.cost.terms import require_reachable
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import DataWarning, EVQKANError, InputError, option
@@ -20,7 +20,7 @@ from braket_evqkan.files import PathLike
 from braket_evqkan.jobs.hybrid import HybridJob, submit
 from braket_evqkan.jobs.job import KEPT, Job, KeptFile
 from braket_evqkan.jobs.local import LOCAL_HEADER, LocalJob, local_folder
-from braket_evqkan.jobs.terms import JobLocation, JobQuote
+from braket_evqkan.jobs.terms import JobPlan
 from braket_evqkan.jobs.work import Work, pack
 from braket_evqkan.money import whole_cents
 from braket_evqkan.options import (
@@ -82,8 +82,8 @@ class JobSpec(Displayed):
         experiment = work.experiment(terms)
         # A role of the user's own can reach any bucket, but Braket's writes the tasks' results.
         require_reachable(terms.s3_folder, bool(terms.role_arn) and not experiment.profile.paid)
-        self._work, self._quote = work, JobQuote(experiment, terms)
-        self._estimate, self._table_notes = self._quote.estimate, experiment.table_notes
+        self._work, self._plan = work, JobPlan(experiment, terms)
+        self._estimate, self._table_notes = self._plan.estimate, experiment.table_notes
         self._kept = KeptFile.of(kept.reset_index(drop=True))
 
     @property
@@ -94,26 +94,27 @@ class JobSpec(Displayed):
     def preview(self) -> Preview:
         """The request and the price. Nothing is sent or written, and no credentials are needed."""
         self._warn_of_table()
-        quote, terms, profile = self._quote, self._quote.terms, self._quote.experiment.profile
-        if quote.closure_note:
-            log.warning("%s", quote.closure_note)
+        plan, terms, profile = self._plan, self._plan.terms, self._plan.experiment.profile
+        if plan.closure_note:
+            log.warning("%s", plan.closure_note)
         refusal = None
         try:
-            quote.cap(Ledger()).admit()
+            plan.cap(Ledger()).admit()
         except EVQKANError as error:
             refusal = str(error)
         region = (profile.region if profile.paid else None) or "<region>"
         bucket = terms.s3_folder or f"s3://amazon-braket-{region}-<account>"
         role_arn = terms.role_arn or os.getenv("BRAKET_JOBS_ROLE_ARN") or "<the default jobs role>"
         cap = terms.max_cost if terms.max_cost and not refusal else whole_cents(self.estimate.total)
-        attempt = quote.attempt(JobLocation("<id>", region, bucket), 1, role_arn, cap)
+        header = RunHeader(device=profile.name, job="<id>", region=region, s3_folder=bucket)
+        attempt = plan.attempt(header, 1, role_arn, cap)
         files = {name: len(content) for name, content in self._work.files().items()}
         inside = json.loads(attempt.inside.text())
         return Preview(attempt.request, inside, files, self.estimate, refusal)
 
     def run_locally(self) -> Job:
         """Run the packed archive in a subprocess that cannot reach AWS, and wait for it."""
-        if (profile := self._quote.experiment.profile).paid:
+        if (profile := self._plan.experiment.profile).paid:
             free = profile.vendor.emulator or "local"
             raise InputError(
                 f"A local job never spends, so it cannot use {profile.name}. Try the job with "
@@ -126,7 +127,7 @@ class JobSpec(Displayed):
     def submit(self) -> Job:
         """Start the job on Amazon Braket, or resume a stopped job of the same work."""
         self._warn_of_table()
-        return submit(self._work, self._quote, self._kept)
+        return submit(self._work, self._plan, self._kept)
 
     def _view(self) -> View:
         headline, table, notes = self.estimate._view()

@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, PlainSerializer
 
 from braket_evqkan.cost.cap import Cap, missing_cap
 from braket_evqkan.cost.estimate import MARGIN_MINUTES, CostEstimate, price_plan
-from braket_evqkan.cost.ledger import Dollars, Ledger
+from braket_evqkan.cost.ledger import Dollars, Ledger, RunHeader
 from braket_evqkan.cost.prices import Price, live_price
 from braket_evqkan.cost.terms import live_profile, open_hours
 from braket_evqkan.devices.aws import LiveDevice
@@ -73,33 +73,17 @@ class JobAttempt(Stored):
     def name(self) -> str:
         return self.request["jobName"]
 
-
-@dataclass(frozen=True)
-class JobLocation:
-    """Where a job lives. All its attempts share the archive and the checkpoints."""
-
-    id: str
-    region: str
-    s3_folder: str
+    @property
+    def archive_uri(self) -> str:
+        return self.request["algorithmSpecification"]["scriptModeConfig"]["s3Uri"]
 
     @property
-    def folder(self) -> str:
-        return f"{self.s3_folder.rstrip('/')}/jobs/evqkan-{self.id}"
-
-    @property
-    def archive(self) -> str:
-        return f"{self.folder}/{ARCHIVE}"
-
-    @property
-    def checkpoints(self) -> str:
-        return f"{self.folder}/checkpoints"
-
-    def terms(self, number: int) -> str:
-        return f"{self.folder}/attempt-{number}/{TERMS}"
+    def terms_uri(self) -> str:
+        return self.request["inputDataConfig"][0]["dataSource"]["s3DataSource"]["s3Uri"]
 
 
 @dataclass(frozen=True, eq=False)
-class JobQuote:
+class JobPlan:
     """The price of one attempt at `experiment`: offline, unless a live `price` is given."""
 
     experiment: Experiment
@@ -109,12 +93,12 @@ class JobQuote:
     def __post_init__(self) -> None:
         self.experiment.check()  # The job would refuse only once it is being paid for.
 
-    def on(self, live: LiveDevice) -> "JobQuote":
+    def on(self, live: LiveDevice) -> "JobPlan":
         """The same for the device as it is now."""
         live.require_available()
         offline, payment = self.experiment.profile, self.terms
         experiment = self.experiment.on(live_profile(offline, live.document, payment))
-        return JobQuote(experiment, self.terms, live_price(offline, payment, live.advertised_price))
+        return JobPlan(experiment, self.terms, live_price(offline, payment, live.advertised_price))
 
     @cached_property
     def estimate(self) -> CostEstimate:
@@ -137,22 +121,24 @@ class JobQuote:
             raise missing_cap(self.estimate, "A job's instance is paid for")
         return Cap(ledger, self.terms, self.estimate)
 
-    def attempt(self, where: JobLocation, number: int, role_arn: str, room: Decimal) -> JobAttempt:
+    def attempt(self, job: RunHeader, number: int, role_arn: str, room: Decimal) -> JobAttempt:
         """`room` is what the cap leaves for all of the job's tasks and this attempt's instance."""
         paid, fees = self.experiment.profile.paid, self.estimate.instance_fees
         payment = pick(Payment, vars(self.terms), max_cost=room - fees) if paid else None
         return JobAttempt(
-            request=self._request(where, number, role_arn),
+            request=self._request(job, number, role_arn),
             terms=self.terms,
-            inside=TermsFile(job=where.id, payment=payment),
+            inside=TermsFile(job=str(job.job), payment=payment),
             limit=room if paid else fees,
         )
 
-    def _request(self, where: JobLocation, number: int, role_arn: str) -> dict[str, Any]:
+    def _request(self, job: RunHeader, number: int, role_arn: str) -> dict[str, Any]:
         """Attempt `number` has one name and one token, whoever sends it and however often."""
         profile, terms = self.experiment.profile, self.terms
-        name = f"evqkan-{where.id}-{number}"
-        source = {"s3DataSource": {"s3Uri": where.terms(number)}}
+        name = f"evqkan-{job.job}-{number}"
+        # All attempts share the archive and the checkpoints.
+        folder = f"{job.s3_folder.rstrip('/')}/jobs/evqkan-{job.job}"
+        source = {"s3DataSource": {"s3Uri": f"{folder}/attempt-{number}/{TERMS}"}}
         request: dict[str, Any] = {
             "jobName": name,
             "clientToken": name,
@@ -165,14 +151,17 @@ class JobQuote:
             "algorithmSpecification": {
                 "scriptModeConfig": {
                     "entryPoint": f"{ENTRY_MODULE}:main",
-                    "s3Uri": where.archive,
+                    "s3Uri": f"{folder}/{ARCHIVE}",
                     "compressionType": "GZIP",
                 },
-                "containerImage": {"uri": terms.image_uri or _base_image(where.region)},
+                "containerImage": {"uri": terms.image_uri or _base_image(job.region)},
             },
             "inputDataConfig": [{"channelName": CHANNEL, "dataSource": source}],
-            "checkpointConfig": {"localPath": "/opt/jobs/checkpoints", "s3Uri": where.checkpoints},
-            "outputDataConfig": {"s3Path": f"{where.folder}/attempt-{number}/data"},
+            "checkpointConfig": {
+                "localPath": "/opt/jobs/checkpoints",
+                "s3Uri": f"{folder}/checkpoints",
+            },
+            "outputDataConfig": {"s3Path": f"{folder}/attempt-{number}/data"},
             "tags": dict(terms.tags),
         }
         if profile.paid and (reservation := terms.reservation_arn):

@@ -7,16 +7,13 @@ import json
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from hashlib import sha256
-from math import isinf
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-import pandas as pd
-from pydantic import JsonValue, model_validator
+from pydantic import Field, JsonValue
 
 from braket_evqkan.cost.terms import apply_terms
 from braket_evqkan.devices.profile import DEVICE_NAMES, Profile, find_profile
@@ -28,117 +25,21 @@ from braket_evqkan.estimators.loading import ESTIMATORS, Estimator, estimator_of
 from braket_evqkan.files import PathLike
 from braket_evqkan.model.file import ModelFile
 from braket_evqkan.options import UNSUPPORTED, Payment, RunOptions, TuneOptions, pick
-from braket_evqkan.runs.experiment import Experiment, PredictionExperiment
+from braket_evqkan.runs.experiment import Experiment
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.tables.stored import StoredTable, as_json
 from braket_evqkan.training.device.experiment import TrainingExperiment
 
-PACKAGE = Path(__file__).parent.parent
-ENTRY_MODULE = "braket_evqkan.jobs.entry"
-ARCHIVE = "source.tar.gz"
 WORK, SCRIPT, CAPABILITIES = "work.json", "job_script.py", "capabilities.json"
-MAX_CELLS = 20_000_000
 MAX_SCRIPT_BYTES = 1_000_000
 IMAGE_PYTHON = (3, 12)
 
 JobKind = Literal["prediction", "training"]
 
-
-class _StoredColumn(Stored):
-    name: str | int | float | None
-    kind: Literal["number", "date", "category", "mixed"]
-    values: list[Any]
-
-    @classmethod
-    def of(cls, name: object, column: pd.Series) -> Self:
-        kind: Any = {"f": "number", "M": "date"}.get(column.dtype.kind, "mixed")
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            kind = "category"
-        values, numeric = column.tolist(), isinstance(column.dtype, np.dtype)
-        if not (numeric and column.dtype.kind in "biuf" and np.isfinite(column).all()):
-            cells = zip(values, column.isna().tolist(), strict=True)
-            values = [None if missing else _plain(cell) for cell, missing in cells]
-        return cls(name=_plain(name), kind=kind, values=values)
-
-    def to_series(self) -> pd.Series:
-        cells = pd.Series(self.values, dtype=object)
-        if self.kind == "number":
-            return cells.astype(float)
-        if self.kind == "date":
-            return pd.to_datetime(cells, format="ISO8601", utc=True)
-        if self.kind == "category":
-            return cells.astype("category")
-        # Beside a missing cell, whole numbers would become floats.
-        return cells if cells.isna().any() else cells.infer_objects()
-
-
-class _StoredIndex(Stored):
-    name: str | int | float | None
-    values: list[int]
-
-
-class StoredTable(Stored):
-    """A table as JSON that means the same under every version of pandas, to the last digit.
-
-    `reading` says how its file was read. `array` marks a table that was given without names, and
-    `flat` one that had a single axis.
-
-    >>> StoredTable.of(pd.DataFrame({"x": [0.5, None], "label": [3, 7]})).to_frame()
-         x  label
-    0  0.5      3
-    1  NaN      7
-    """
-
-    index: _StoredIndex
-    columns: list[_StoredColumn]
-    reading: dict[str, JsonValue]
-    array: bool = False
-    flat: bool = False
-
-    @model_validator(mode="after")
-    def _is_rectangular(self) -> Self:
-        if any(len(column.values) != len(self.index.values) for column in self.columns):
-            raise ValueError("its columns differ in length")
-        return self
-
-    @classmethod
-    def of(cls, table: Data) -> Self:
-        """Keep the cells, their types and an index of whole numbers, such as a file's lines."""
-        with as_input_errors():
-            frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
-        if frame.size > MAX_CELLS:
-            raise InputError(
-                f"The table has {frame.size:,} cells, and a job takes at most {MAX_CELLS:,}. "
-                "Submit it in parts."
-            )
-        numbered = frame.index.dtype.kind in "iu" and frame.index.is_unique
-        index = frame.index if numbered else pd.RangeIndex(len(frame))
-        reading = {name: frame.attrs.get(name) for name in ("decimal", "dates", "missing", "width")}
-        return cls(
-            index=_StoredIndex(name=_plain(index.name), values=index.tolist()),
-            columns=[_StoredColumn.of(name, cells) for name, cells in frame.items()],
-            reading=json.loads(json.dumps({name: how for name, how in reading.items() if how})),
-            array=not isinstance(table, pd.DataFrame | pd.Series),
-            flat=np.ndim(table) == 1,
-        )
-
-    def to_frame(self) -> pd.DataFrame:
-        index = pd.Index(self.index.values, dtype=int, name=self.index.name)
-        cells = {number: column.to_series() for number, column in enumerate(self.columns)}
-        frame = pd.DataFrame(cells, range(len(index)))
-        frame.index, frame.columns = index, [column.name for column in self.columns]
-        frame.attrs = dict(self.reading)
-        return frame
-
-    def as_given(self) -> pd.DataFrame | pd.Series | np.ndarray:
-        table = self.to_frame().iloc[:, 0] if self.flat else self.to_frame()
-        return table.to_numpy().copy() if self.array else table
-
-
-def _plain(value: Any) -> Any:
-    """A number, a truth value or None as it is, and anything else as its text."""
-    value = value.item() if isinstance(value, np.number | np.bool_) else value
-    is_json = value is None or isinstance(value, int | float)
-    return value if is_json and not (isinstance(value, float) and isinf(value)) else str(value)
+PACKAGE = Path(__file__).parent.parent
+ENTRY_MODULE = "braket_evqkan.jobs.entry"
+ARCHIVE = "source.tar.gz"
 
 
 class _NewModel(Stored):
@@ -148,25 +49,21 @@ class _NewModel(Stored):
     settings: dict[str, JsonValue]
 
 
-class _WorkFile(Document):
-    KIND = "job"
-    MAX_BYTES = 2 * 2**30
-    FIX = "Submit the job again."
+class Work(Document):
+    """The estimator and its rows are read back from these fields, as the job will see them.
+
+    A user's `script` and a chip's `capabilities` are files of their own.
+    """
+
+    KIND, MAX_BYTES, FIX = "job", 2 * 2**30, "Submit the job again."
 
     kind: JobKind
     options: dict[str, JsonValue]
     model: dict[str, Any]
     X: StoredTable
     y: StoredTable | None
-
-
-@dataclass(frozen=True, eq=False)
-class Work:
-    """`model`, `X` and `y` are read back from `file`, so a price is of what the job will see."""
-
-    file: _WorkFile
-    script: bytes | None = None
-    capabilities: str | None = None
+    script: bytes | None = Field(None, exclude=True)
+    capabilities: str | None = Field(None, exclude=True)
 
     @classmethod
     def describe(
@@ -186,60 +83,56 @@ class Work:
             device, capabilities = f"emulator:{CAPABILITIES}{profile.day.suffix}", profile.document
             options = replace(options, device=device)
         stored_model, rows = _model_and_rows(model, X, may_be_new=tuning is not None)
-        file = _WorkFile(
+        with as_input_errors():
+            tables = StoredTable.of(rows), None if y is None else StoredTable.of(y)
+        return cls(
             kind="training" if tuning else "prediction",
             options=json.loads(json.dumps(asdict(options) | (asdict(tuning) if tuning else {}))),
             model=stored_model,
-            X=StoredTable.of(rows),
-            y=None if y is None else StoredTable.of(y),
+            X=tables[0],
+            y=tables[1],
+            script=_read_script(script) if script else None,
+            capabilities=capabilities,
         )
-        return cls(file, _read_script(script) if script else None, capabilities)
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def unpacked(cls, folder: Path) -> Self:
         """Read the files of an unpacked archive."""
         script, capabilities = folder / SCRIPT, folder / CAPABILITIES
-        return cls(
-            _WorkFile.read(folder / WORK),
-            script.read_bytes() if script.exists() else None,
-            capabilities.read_text("utf-8") if capabilities.exists() else None,
-        )
+        own = {
+            "script": script.read_bytes() if script.exists() else None,
+            "capabilities": capabilities.read_text("utf-8") if capabilities.exists() else None,
+        }
+        return cls.read(folder / WORK).model_copy(update=own)
 
     def files(self) -> dict[str, bytes]:
         files = {
-            WORK: self.file.text().encode(),
+            WORK: self.text().encode(),
             SCRIPT: self.script,
             CAPABILITIES: self.capabilities.encode() if self.capabilities else None,
         }
         return {name: content for name, content in files.items() if content}
 
     @property
-    def kind(self) -> JobKind:
-        return self.file.kind
-
-    @property
     def keywords(self) -> dict[str, Any]:
         """The options, as `model.run` or `model.tune` takes them."""
         unused = UNSUPPORTED if self.kind == "training" else ()
-        return {name: value for name, value in self.file.options.items() if name not in unused}
+        return {name: value for name, value in self.options.items() if name not in unused}
 
     @cached_property
-    def model(self) -> Estimator:
-        if "params" in (body := self.file.model):
+    def estimator(self) -> Estimator:
+        if "params" in (body := self.model):
             return estimator_of(ModelFile.parse(body, "The job's model").model)
         new = _NewModel.parse(body, "The job's model")
         return ESTIMATORS[new.task](**new.settings)  # type: ignore[arg-type]
 
     @cached_property
-    def X(self) -> Any:
-        return self.file.X.as_given()
-
-    @cached_property
-    def y(self) -> Any:
-        return None if self.file.y is None else self.file.y.as_given()
+    def examples(self) -> tuple[Any, Any]:
+        """`X` and `y` as they were given."""
+        return self.X.as_given(), None if self.y is None else self.y.as_given()
 
     def experiment(self, payment: Payment) -> PredictionExperiment | TrainingExperiment:
-        """The plan that the job will make, as far as the device is known offline."""
+        """What the job will carry out, as far as the device is known offline."""
         options = pick(RunOptions, self.keywords)
         if self.capabilities:
             profile = Profile.from_capabilities(self.capabilities, name=str(options.device))
@@ -247,9 +140,9 @@ class Work:
         else:
             setup = DeviceSetup.resolve(options, payment)
         if self.kind == "prediction":
-            return self.model.experiment_to_run(self.X, setup)
-        return self.model.experiment_to_tune(
-            self.X, self.y, pick(TuneOptions, self.keywords), setup
+            return self.estimator.experiment_to_run(self.examples[0], setup)
+        return self.estimator.experiment_to_tune(
+            *self.examples, pick(TuneOptions, self.keywords), setup
         )
 
     def description(self, experiment: Experiment) -> dict[str, JsonValue]:
@@ -271,7 +164,7 @@ def _model_and_rows(model: Estimator, X: Data, may_be_new: bool) -> tuple[dict[s
             "Open a model file with braket_evqkan.load."
         )
     if may_be_new and not model.__sklearn_is_fitted__():
-        settings = json.loads(json.dumps(model.get_params(), default=_plain))
+        settings = json.loads(json.dumps(model.get_params(), default=as_json))
         return {"task": model.task, "settings": settings}, as_table(X)
     model.prepare(X)
     # Other columns, such as people's names, have no business on AWS.

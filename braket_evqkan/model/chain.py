@@ -14,7 +14,6 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.shape import Shape, split_applies
-from braket_evqkan.cost.slots import MIN_SLOT_SHOTS
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.estimate import Estimate
@@ -22,8 +21,8 @@ from braket_evqkan.network import Network
 from braket_evqkan.options import DEFAULT_SHOTS
 from braket_evqkan.paulis import PauliSum, group_paulis, strings_of, weights_of
 from braket_evqkan.runs.chain import Chain, Round, Setting
-from braket_evqkan.runs.schedule import alike, tally_shots
-from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.probe import alike, shot_levels
+from braket_evqkan.runs.setup import MIN_SLOT_SHOTS, DeviceSetup
 
 
 class RowCircuit(NamedTuple):
@@ -164,7 +163,7 @@ def _split_pays(network: Network, n_layers: int, shots: Array, setup: DeviceSetu
     precision = setup.options.precision
     if at_once[0] >= 1.5 * split.strata and not precision:
         return True
-    levels, rows = tally_shots(shots)
+    levels, rows = shot_levels(shots)
     least = np.array([[split.strata], [1]]) * setup.least_shots
     taken = np.maximum(levels, least) @ rows / at_once
     # Side by side, `compact` is noisier and loses more sites, which about doubles its shots.

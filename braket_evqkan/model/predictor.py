@@ -16,7 +16,7 @@ from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.heads import ClassificationHead, RegressionHead
 from braket_evqkan.model.intervals import NO_INTERVALS, flat_rows_notes
 from braket_evqkan.model.model import Model, Table
-from braket_evqkan.runs.experiment import PredictionExperiment
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import ClassificationResult, Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup

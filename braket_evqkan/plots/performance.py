@@ -44,7 +44,7 @@ from braket_evqkan.plots.sweep import (
     choose_responses,
     exact_responses,
 )
-from braket_evqkan.runs.experiment import PredictionExperiment
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import ClassificationResult, Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup

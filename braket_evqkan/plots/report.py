@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 import warnings
 from collections.abc import Callable
 from datetime import date
@@ -128,8 +127,7 @@ class _Report:
         self.run = None if record is None else RunRows.find(estimator, X, y, record=record)
         self.exact = RunRows.find(estimator, X, y, estimator.run(X))
         self.n_rows = len(self.index)
-        self.source = X.attrs.get("source", "") if isinstance(X, pd.DataFrame) else ""
-        self.table_name = Path(self.source).name
+        self.table_name = X.attrs.get("source", "") if isinstance(X, pd.DataFrame) else ""
 
     def columns(self) -> Lines:
         header = ["column", "read as", "in training", "if empty"]
@@ -150,7 +148,7 @@ class _Report:
 
     def table_notes(self) -> list[str]:
         """Those that training did not give already, as it would have for the same table."""
-        notes = (note.removeprefix(f"{self.source}: ") for note in self.exact.result.notes)
+        notes = (note.removeprefix(f"{self.table_name}: ") for note in self.exact.result.notes)
         return [note for note in notes if note not in self.model.notes]
 
     @cached_property
@@ -272,13 +270,6 @@ class _Report:
             else "nothing",
         }
         return [[], *map(list, facts.items())]
-
-    def run_notes(self) -> list[str]:
-        """A note on the run's table begins with its path, whose folders are the user's affair."""
-        assert self.run
-        return [
-            re.sub(r"^.*?[/\\](?=[^/\\]*: Column )", "", note) for note in self.run.result.notes
-        ]
 
     def run_pictures(self) -> list[_Picture]:
         """Those that the run's rows allow: a curve needs a numeric column, for example."""

@@ -49,43 +49,6 @@ class Round(NamedTuple):
     constant: Array
 
 
-class Label(NamedTuple):
-    """Says in a file what some rows were measured for: which round of which chain, and why."""
-
-    purpose: str = "prediction"
-    chain: int = 0
-    round: int = 0
-
-
-class Asked(NamedTuple):
-    """What is kept of a probe: enough to decode its counts."""
-
-    label: Label
-    paulis: tuple[str, ...]
-    rows: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """Measure `paulis` with the circuits of `family` that have `angles`.
-
-    `shots` [row] are summed over a row's circuits. `rows` are their numbers among those of `label`.
-    `marks` [row] tell a row from others that might get its number, whatever earlier rounds gave.
-    """
-
-    family: Family
-    paulis: tuple[str, ...]
-    angles: tuple[Array, ...]
-    shots: Array
-    rows: Array
-    label: Label = Label()  # noqa: RUF009 (It is a tuple.)
-    marks: Array | None = None
-
-    @property
-    def asked(self) -> Asked:
-        return Asked(self.label, self.paulis, self.rows)
-
-
 class Chain(ABC):
     """One network or ansatz with its parameters. Rows `x` are `[row, number]`."""
 

@@ -1,7 +1,5 @@
 """Measuring: probes go in, and estimates come back. Every device's counts take this one way."""
 
-from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,6 +9,7 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Family, Layout
+from braket_evqkan.devices.manifest import Label
 from braket_evqkan.devices.simulator import draw_shots
 from braket_evqkan.measurement.bias import RemainingBias
 from braket_evqkan.measurement.counts import Counts
@@ -18,10 +17,9 @@ from braket_evqkan.measurement.decoder import Reading, decode
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolate
 from braket_evqkan.measurement.scores import supports
-from braket_evqkan.runs.chain import Asked, Probe
-from braket_evqkan.runs.schedule import PlannedRound, shots_per_circuit
-from braket_evqkan.runs.site_noise import SiteNoise
-from braket_evqkan.runs.survey import SurveyedSite
+from braket_evqkan.runs.probe import Probe, by_family, shots_per_circuit
+from braket_evqkan.runs.setup import NO_DEVICE
+from braket_evqkan.runs.sites import Sites
 
 # No circuit is starved of shots on the word of the exact model.
 _LEAST_SPREAD = 0.2
@@ -34,7 +32,7 @@ class Measurement(NamedTuple):
     """
 
     family: str
-    probes: Sequence[Asked]
+    probes: Sequence[Label]
     readings: Sequence[Sequence[Reading]]
     bias: RemainingBias = RemainingBias()
 
@@ -54,56 +52,37 @@ class Measurement(NamedTuple):
         ]
 
 
-class Measurer(ABC):
+class Measurer:
     """Unless a subclass says otherwise, its device has no noise, no sites and no price.
 
     Set `log` to a list to keep what was read. `failed` has the rows, by their purpose, that have no
-    value because the device failed. `readouts` are the counts of the readout circuits of a noisy
-    device with no survey, and `stage` counts the rounds that were asked of circuits.
+    value because the device failed, and `stage` counts the rounds that were asked of circuits.
     """
 
     def __init__(self, scales: tuple[int, ...] = (1,)) -> None:
-        self.scales = scales
+        self.scales, self.sites, self.stage = scales, Sites(NO_DEVICE), 0
         self.log: list[Measurement] | None = None
         self.failed: dict[str, set[int]] = {}
-        self.warnings: list[str] = []
-        self.readouts: list[Counts] = []
-        self.stage = 0
 
-    @property
-    def sites(self) -> list[SurveyedSite]:
-        """Every site that was tried."""
+    def survey(self, planned: Sequence[Sequence[Probe]]) -> list[str]:
+        """Find working sites for the families of the `planned` rounds, and say what was found."""
         return []
 
-    def resume(self, sites: Sequence[SurveyedSite], readouts: list[Counts], stage: int) -> None:
-        """Go on from where a checkpoint left off."""
-        self.readouts, self.stage = readouts, stage
-
-    def survey(self, planned: Sequence[PlannedRound]) -> None:  # noqa: B027
-        """Find working sites for those families of the `planned` rounds that have none yet."""
-
-    def site_noise(self, family: Family) -> SiteNoise:
-        """What the survey found for `family`, or else what the device lists."""
-        return SiteNoise()
-
-    def afford(self, planned: Sequence[PlannedRound]) -> None:  # noqa: B027
+    def afford(self, planned: Sequence[Sequence[Probe]]) -> None:
         """Stop a paid run unless all that is still `planned` fits its cap on the sites found."""
 
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
-        """Measure the probes as one round."""
-        by_family: dict[Family, list[Probe]] = defaultdict(list)
-        for probe in probes:
-            by_family[probe.family].append(probe)
-        measurements, found = self.read([*by_family.values()]), dict[Probe, Estimate]()
-        for alike, measurement in zip(by_family.values(), measurements, strict=True):
+        """Measure the probes as one round. Each estimate's quantities are its probe's strings."""
+        measurements, found = self.read(round_ := by_family(probes)), dict[Probe, Estimate]()
+        for alike, measurement in zip(round_, measurements, strict=True):
             found |= zip(alike, measurement.estimates(self.scales), strict=True)
         if self.log is not None:
             self.log += measurements
         return [found[probe] for probe in probes]
 
-    @abstractmethod
     def read(self, round_: Sequence[Sequence[Probe]]) -> list[Measurement]:
         """Take the counts of each family's probes."""
+        raise NotImplementedError
 
 
 class ExactMeasurer(Measurer):
@@ -125,11 +104,13 @@ class ExactMeasurer(Measurer):
         layout, outcomes = _marking_discards(family.layout)
         kept = np.concatenate([family.chances(*probe.angles) for probe in probes])
         chances = np.column_stack([kept, 1 - kept @ np.ones(kept.shape[1])]).clip(0, 1)
-        shots = shots_per_circuit(np.concatenate([probe.shots for probe in probes]), family.strata)
+        shots = shots_per_circuit(
+            np.concatenate([probe.row_shots for probe in probes]), family.strata
+        )
         table = draw_shots(shots.repeat(family.strata), chances, self._generator)
         counts = Counts(layout.measured_qubits, outcomes, table)
         readings = [[Reading(layout, np.arange(len(table)), counts)]] * len(self.scales)
-        return Measurement(family.name, [probe.asked for probe in probes], readings)
+        return Measurement(family.name, [probe.label for probe in probes], readings)
 
 
 @cache
@@ -148,7 +129,7 @@ def stratum_spreads(probe: Probe, noise: float) -> Array:
     """
     family = probe.family
     if family.strata == 1:
-        return np.ones((len(probe.shots), 1))
+        return np.ones((len(probe.row_shots), 1))
     support, signs = supports(family.layout, probe.paulis)
     bits = _marking_discards(family.layout)[1][:-1, :-1]
     means = family.chances(*probe.angles) @ (-1.0) ** (bits @ support.T)

@@ -1,5 +1,6 @@
-"""Run records of versions 1 and 2, rewritten in today's layout. All were of networks."""
+"""Run records of earlier versions, rewritten in today's layout."""
 
+import re
 from typing import Any
 
 from braket_evqkan.runs.survey import shape_name
@@ -8,6 +9,15 @@ _Json = dict[str, Any]
 
 
 def converted(record: _Json) -> _Json:
+    record = _with_measurements(record) if record["version"] < 3 else record
+    # A note on the table used to begin with its whole path, which a report must not publish.
+    if isinstance(notes := record.get("notes"), list):
+        notes = [re.sub(r"^.*?[/\\](?=[^/\\]*: Column )", "", str(note)) for note in notes]
+    return record | {"notes": notes}
+
+
+def _with_measurements(record: _Json) -> _Json:
+    """Versions 1 and 2, all of which were of networks."""
     try:
         measurements = [
             *(_lone(record, entry) for entry in record["measurements"]),

@@ -10,8 +10,9 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.measurement.mitigation import extrapolation_weights
 from braket_evqkan.options import MAX_SHOTS
-from braket_evqkan.runs.chain import Chain, Probe, chunks, evaluate_all
+from braket_evqkan.runs.chain import Chain, chunks, evaluate_all
 from braket_evqkan.runs.measurer import ExactMeasurer, stratum_spreads
+from braket_evqkan.runs.probe import Probe
 from braket_evqkan.runs.rounds import Execution
 from braket_evqkan.runs.schedule import RowGroup, Schedule
 from braket_evqkan.runs.setup import DeviceSetup

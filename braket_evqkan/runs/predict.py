@@ -1,43 +1,26 @@
 """Carrying out a plan of predictions, and saying what its results mean."""
 
-import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from braket_evqkan.errors import DataWarning, EVQKANWarning, InputError, ResultWarning, option
+from braket_evqkan.cost.ledger import RECORD
+from braket_evqkan.errors import DataWarning, InputError, option
 from braket_evqkan.files import PathLike, check_output
 from braket_evqkan.options import Payment
 from braket_evqkan.runs.chain import chunks
-from braket_evqkan.runs.device import open_device
-from braket_evqkan.runs.experiment import PredictionExperiment, pilot_notes, schedule_notes
 from braket_evqkan.runs.precision import shots_needed
+from braket_evqkan.runs.prediction import PredictionExperiment, pilot_notes, schedule_notes
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import RunResult
 from braket_evqkan.runs.rounds import Execution
-from braket_evqkan.runs.survey import describe_survey
-from braket_evqkan.warning import keeps_result, warn
-
-logger = logging.getLogger(__name__)
+from braket_evqkan.warning import Notes, keeping_result
 
 # An error bar is itself an estimate, so one that is a little over `precision` is no miss.
 PRECISION_SLACK = 1.5
 # Few enough for the progress bar to move while circuits are simulated.
 SIMULATED_CHUNK_ROWS = 128
-
-
-class Notes(list[str]):
-    """What some work had to say, kept for its result and passed on as it comes."""
-
-    def say(self, notes: Iterable[str]) -> None:
-        for note in notes:
-            self.append(note)
-            logger.info(note)
-
-    def warn(self, notes: Sequence[str], category: type[EVQKANWarning] = ResultWarning) -> None:
-        self.extend(notes)
-        warn(notes, category)
 
 
 def predict(
@@ -62,47 +45,44 @@ def predict(
         notes.say(_remarks_about(experiment, result))
         result.notes = list(notes)
         return result
-    return _measure(experiment, payment, record, notes)
-
-
-@keeps_result
-def _measure(
-    experiment: PredictionExperiment, payment: Payment, record: PathLike | None, notes: Notes
-) -> RunResult:
-    predictor, rows = experiment.predictor, experiment.rows
-    with open_device(experiment, payment) as device:
-        experiment, paid = device.experiment, device.paid
-        records = [path for path in (paid and paid.record_path, record) if path]
+    with keeping_result() as keep, experiment.open(payment) as (experiment, sampler):
+        records = [*filter(None, [sampler.folder and sampler.folder / RECORD, record])]
         _announce(experiment, notes)
-        measurer = device.measurer()
+        measurer = experiment.measurer(sampler)
         measurer.log = [] if records else None
-        measurer.survey(experiment.schedule.planned_rounds())
-        notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
-        schedule = experiment.schedule_for(measurer.site_noise)
+        notes.say(measurer.survey(experiment.schedule.planned_rounds()))
+        schedule = experiment.schedule_for(measurer.sites.noise)
         measurer.afford(schedule.planned_rounds())
         execution = Execution(predictor.chains, schedule, measurer)
-        result = predictor.collect(
-            rows, experiment.profile.name, execution.estimates(_parts(experiment))
-        )
-        result.sites = tuple(measurer.sites)
-        notes.warn(measurer.warnings)
-        result.failed[[*measurer.failed.get("prediction", ())]] = True
-        result.failed |= any(site.verdict == "last resort" for site in result.sites)
-        notes.say(execution.remarks + _remarks_about(experiment, result))
-        if result.device_failed and paid:
-            paid.leave_unfinished()
-        if not result.failed.all():
-            notes.warn(execution.warnings + _warnings_about(experiment, result))
-            if experiment.profile.noisy:
-                _compare(result, notes)
-        notes.warn([_failure(experiment, result)] if result.device_failed else [])
-        result.notes, result.receipt = list(notes), paid.receipt() if paid else None
+        estimates = execution.estimates(_parts(experiment))
+        result = predictor.collect(rows, experiment.profile.name, estimates)
+        _conclude(experiment, execution, result, notes)
+        if result.device_failed:
+            sampler.leave_unfinished()
+        result.notes, result.receipt = list(notes), sampler.receipt()
         if records:
             stored = RunRecord.of(experiment, schedule, measurer.log or (), result)
             for path in records:
                 stored.write(path)
             result.record_path = Path(records[-1])
-        return result
+        return keep(result)
+
+
+def _conclude(
+    experiment: PredictionExperiment, execution: Execution, result: RunResult, notes: Notes
+) -> None:
+    """Mark the rows that the device failed, and say what the result means."""
+    measurer = execution.measurer
+    result.sites = tuple(measurer.sites.surveyed)
+    notes.warn(measurer.sites.warnings)
+    result.failed[[*measurer.failed.get("prediction", ())]] = True
+    result.failed |= any(site.verdict == "last resort" for site in result.sites)
+    notes.say(execution.remarks + _remarks_about(experiment, result))
+    if not result.failed.all():
+        notes.warn(execution.warnings + _warnings_about(experiment, result))
+        if experiment.profile.noisy:
+            _compare(result, notes)
+    notes.warn([_failure(experiment, result)] if result.device_failed else [])
 
 
 def _parts(experiment: PredictionExperiment) -> Iterable[slice]:

@@ -3,19 +3,19 @@
 import json
 import platform
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from braket_evqkan import __version__
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Answers, Layout
-from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.manifest import Label
 from braket_evqkan.documents import Document, Matrix, Stored
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.bias import RemainingBias
@@ -24,16 +24,16 @@ from braket_evqkan.measurement.counts import StoredCounts
 from braket_evqkan.measurement.decoder import Reading
 from braket_evqkan.measurement.estimate import Estimate, join_rows
 from braket_evqkan.measurement.readout import Readout
-from braket_evqkan.options import RunOptions
-from braket_evqkan.runs.chain import Asked, Label, Probe, chunks
-from braket_evqkan.runs.experiment import PredictionExperiment
-from braket_evqkan.runs.measurer import Measurement
+from braket_evqkan.runs.chain import chunks
+from braket_evqkan.runs.measurer import Measurement, Measurer
 from braket_evqkan.runs.older_records import converted
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.predictor import Predictor
+from braket_evqkan.runs.probe import Probe
 from braket_evqkan.runs.result import Rows, RunResult
 from braket_evqkan.runs.rounds import Execution
 from braket_evqkan.runs.schedule import Schedule
-from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.setup import NO_DEVICE
 from braket_evqkan.runs.survey import SurveyedSite
 
 LIBRARIES = ("amazon-braket-sdk", "amazon-braket-default-simulator", "numpy", "scipy")
@@ -103,17 +103,9 @@ class _Reading(Stored):
         return self
 
 
-class _Probe(Stored):
-    purpose: str
-    chain: NonNegativeInt
-    round: NonNegativeInt
-    paulis: tuple[str, ...]
-    rows: list[_Count]
-
-
 class _Measurement(Stored):
     family: str
-    probes: Annotated[list[_Probe], Field(min_length=1)]
+    probes: Annotated[list[Label], Field(min_length=1)]
     readings: list[Annotated[list[_Reading], Field(min_length=1)]]
     bias: RemainingBias
 
@@ -121,21 +113,14 @@ class _Measurement(Stored):
     def of(cls, measurement: Measurement) -> Self:
         return cls.model_construct(
             family=measurement.family,
-            probes=[
-                _Probe.model_construct(**label._asdict(), paulis=paulis, rows=rows.tolist())
-                for label, paulis, rows in measurement.probes
-            ],
+            probes=measurement.probes,
             readings=[[*map(_Reading.of, each)] for each in measurement.readings],
             bias=measurement.bias,
         )
 
     def unpack(self) -> Measurement:
-        probes = [
-            Asked(Label(one.purpose, one.chain, one.round), one.paulis, np.array(one.rows))
-            for one in self.probes
-        ]
         readings = [[one.unpack(len(self.readings) == 1) for one in each] for each in self.readings]
-        return Measurement(self.family, probes, readings, self.bias)
+        return Measurement(self.family, self.probes, readings, self.bias)
 
     @model_validator(mode="after")
     def _readings_fit(self) -> Self:
@@ -150,7 +135,7 @@ class _Measurement(Stored):
 class RunRecord(Document):
     """A finished run of predictions. docs/formats.md describes each entry."""
 
-    KIND, VERSION, MAX_BYTES = "run record", 3, 2**32
+    KIND, VERSION, MAX_BYTES = "run record", 4, 2**32
 
     finished: str
     versions: dict[str, str]
@@ -205,7 +190,7 @@ class RunRecord(Document):
             features=rows.x,
             reference_features=schedule.reference,
             control_features=schedule.controls,
-            shots=schedule.shots.tolist(),
+            shots=schedule.row_shots.tolist(),
             noise_scales=experiment.setup.scales,
             sites=result.sites,
             measurements=[*map(_Measurement.of, measurements)],
@@ -223,9 +208,8 @@ class RunRecord(Document):
             raise InputError("its rows do not fit its model")
         flags = np.array(self.outside_range), np.array(self.substituted)
         rows = Rows(x, *flags, np.array(self.positions), self.table_rows)
-        anywhere = DeviceSetup(find_profile("exact"), RunOptions())
         shots = np.array(self.shots)
-        rounds = tuple(chain.rounds(shots, anywhere) for chain in chains)
+        rounds = tuple(chain.rounds(shots, NO_DEVICE) for chain in chains)
         schedule = Schedule(rounds, x, shots, self.reference_features, self.control_features)
         estimates = Execution(chains, schedule, _Replay(self)).estimates(chunks(chains, len(x)))
         result = predictor.collect(rows, self.device.name, estimates)
@@ -236,7 +220,7 @@ class RunRecord(Document):
     @model_validator(mode="before")
     @classmethod
     def _convert(cls, content: Any) -> Any:
-        return converted(content) if content.get("version", cls.VERSION) < 3 else content
+        return converted(content) if content.get("version", cls.VERSION) < cls.VERSION else content
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -251,15 +235,16 @@ class RunRecord(Document):
         return self
 
 
-class _Replay:
+class _Replay(Measurer):
     """Looks estimates up by what they measured, so that nothing depends on today's circuits."""
 
     def __init__(self, record: RunRecord) -> None:
-        found: dict[tuple[Label, tuple[str, ...]], list[tuple[Asked, Estimate]]] = defaultdict(list)
+        super().__init__(record.noise_scales)
+        found: dict[Hashable, list[tuple[Label, Estimate]]] = defaultdict(list)
         for measurement in (each.unpack() for each in record.measurements):
             estimates = measurement.estimates(record.noise_scales)
             for probe, estimate in zip(measurement.probes, estimates, strict=True):
-                found[probe.label, probe.paulis].append((probe, estimate))
+                found[probe.key].append((probe, estimate))
         self._estimates = {key: join_rows([e for _, e in each]) for key, each in found.items()}
         self._places = {
             key: {row: k for k, row in enumerate(np.hstack([p.rows for p, _ in each]).tolist())}
@@ -269,7 +254,7 @@ class _Replay:
     def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
         found = []
         for probe in probes:
-            key, rows = (probe.label, probe.paulis), probe.rows.tolist()
+            key, rows = probe.key, probe.rows.tolist()
             places = self._places.get(key, {})
             if missing := set(rows).difference(places):
                 raise InputError(f"it has no counts of row {min(missing)}")

@@ -4,7 +4,6 @@ recalibrate the output, and those that size the bias."""
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -13,14 +12,10 @@ from braket_evqkan.measurement.bias import bias_factor
 from braket_evqkan.measurement.estimate import Estimate, join_quantities
 from braket_evqkan.measurement.mitigation import Recalibration
 from braket_evqkan.progress import progress
-from braket_evqkan.runs.chain import Chain, Label, Probe, Round, Setting, evaluate_all
-from braket_evqkan.runs.measurer import ExactMeasurer
+from braket_evqkan.runs.chain import Chain, Round, Setting, evaluate_all
+from braket_evqkan.runs.measurer import ExactMeasurer, Measurer
+from braket_evqkan.runs.probe import Probe
 from braket_evqkan.runs.schedule import RowGroup, Schedule
-
-
-class Estimating(Protocol):
-    def measure(self, probes: Sequence[Probe]) -> list[Estimate]:
-        """Measure the probes as one round; each estimate's quantities are its probe's strings."""
 
 
 class RoundSequence:
@@ -47,16 +42,24 @@ class RoundSequence:
         for setting in self._rounds[number].settings:
             if len(rows := np.flatnonzero(self._alive)[setting.applies(x[self._alive])]):
                 angles = tuple(a if len(rows) == len(x) else a[rows] for a in self._angles)
-                label = Label(purpose, self._number, number)
-                which = first + rows, label, self._marks[rows]
-                probe = Probe(setting.family, setting.paulis, angles, shots[rows], *which)
+                probe = Probe(
+                    purpose=purpose,
+                    chain=self._number,
+                    round=number,
+                    paulis=setting.paulis,
+                    rows=first + rows,
+                    family=setting.family,
+                    row_shots=shots[rows],
+                    angles=angles,
+                    marks=self._marks[rows],
+                )
                 self.asked.append((setting, probe))
         return [probe for _, probe in self.asked]
 
-    def absorb(self, found: Sequence[Estimate]) -> None:
-        """Take the estimates of the probes that `probes` has just returned."""
-        if found:
-            self.estimates.append(self._combine(found, len(self.estimates)))
+    def absorb(self, found: Iterator[Estimate]) -> None:
+        """Take the next estimates, one for each probe that `probes` has just returned."""
+        if own := [next(found) for _ in self.asked]:
+            self.estimates.append(self._combine(own, len(self.estimates)))
             self._alive = ~self.estimates[-1].lost
 
     def without_noise(self) -> Array:
@@ -93,22 +96,6 @@ class RoundSequence:
         return replace(last, kept=kept, shots=shots)
 
 
-class RoundByRound(Protocol):
-    def probes(self) -> list[Probe]:
-        """Return what the next round is to measure."""
-
-    def absorb(self, found: Sequence[Estimate]) -> None:
-        """Take the estimates of those probes."""
-
-
-def measure_round(sequences: Sequence[RoundByRound], measurer: Estimating) -> None:
-    """Take all of `sequences` through one round that they share."""
-    asked = [sequence.probes() for sequence in sequences]
-    found = iter(measurer.measure([probe for probes in asked for probe in probes]))
-    for sequence, probes in zip(sequences, asked, strict=True):
-        sequence.absorb([next(found) for _ in probes])
-
-
 @dataclass(eq=False)
 class Execution:
     """The rows of a schedule being measured, and what was learned about the device on the way.
@@ -118,7 +105,7 @@ class Execution:
 
     chains: Sequence[Chain]
     schedule: Schedule
-    measurer: Estimating
+    measurer: Measurer
     factors: dict[tuple[int, int], float] = field(default_factory=lambda: defaultdict(lambda: 1.0))
     remarks: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -128,7 +115,7 @@ class Execution:
         schedule, recalibration, factor = self.schedule, None, 1.0
         with progress("Measuring", len(schedule.x)) as advance:
             for rows in parts:
-                groups = [RowGroup(schedule.x[rows], schedule.shots[rows], first=rows.start)]
+                groups = [RowGroup(schedule.x[rows], schedule.row_shots[rows], first=rows.start)]
                 of = self.measure(groups + schedule.made_up * (rows.start == 0))
                 if "mitigation" in of:
                     recalibration = self._recalibrate(of["mitigation"])
@@ -148,9 +135,12 @@ class Execution:
                 zip(self.chains, self.schedule.rounds, strict=True)
             )
         ]
+        together = [one for each in by_chain for one in each.values()]
         n_rounds = max(map(len, self.schedule.rounds))
         for number in range(n_rounds):
-            measure_round([one for each in by_chain for one in each.values()], self.measurer)
+            found = iter(self.measurer.measure([p for one in together for p in one.probes()]))
+            for one in together:
+                one.absorb(found)
             for chain, sequences in enumerate(by_chain if number < n_rounds - 1 else ()):
                 if (known := sequences.get("control")) and known.asked:
                     factor = bias_factor(known.estimates[-1], known.without_noise())

@@ -14,6 +14,7 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Family
 from braket_evqkan.runs.chain import Chain, Round
+from braket_evqkan.runs.probe import Probe, shot_levels
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.site_noise import SiteNoises, expected_bias
 
@@ -27,29 +28,14 @@ class RowGroup(NamedTuple):
     """Rows that are measured for one purpose. `first` is the number of the first in its table."""
 
     x: Array
-    shots: Array
+    row_shots: Array
     purpose: str = "prediction"
     first: int = 0
 
 
-class RowShots(NamedTuple):
-    """Rows that are to be measured with circuits of `family`, and their `shots` [row]."""
-
-    family: Family
-    shots: Array
-    purpose: str
-
-
-class PlannedRound(NamedTuple):
-    """All that one round measures, for work that has `repeats` such rounds."""
-
-    rows: tuple[RowShots, ...]
-    repeats: int = 1
-
-
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """The rounds of each chain, and the `shots` [row] that the rows `x` ask for each setting.
+    """The rounds of each chain, and the `row_shots` that the rows `x` ask for each setting.
 
     `reference` and `controls` are made-up rows. The first recalibrate the output, and the second
     show the bias that remains. Rows that are not known yet have no columns.
@@ -57,7 +43,7 @@ class Schedule:
 
     rounds: tuple[tuple[Round, ...], ...]
     x: Array
-    shots: Array
+    row_shots: Array
     reference: Array
     controls: Array
 
@@ -75,7 +61,7 @@ class Schedule:
 
     @property
     def typical_shots(self) -> int:
-        levels, rows = tally_shots(self.shots)
+        levels, rows = shot_levels(self.row_shots)
         return int(levels[np.abs(levels - np.average(levels, weights=rows)).argmin()])
 
     @property
@@ -83,7 +69,7 @@ class Schedule:
         """Every row inherits the reference rows' noise, so they get the most that any row gets.
         Control rows stand for the user's, so they get the shots of a typical one."""
         groups = (
-            (self.reference, tally_shots(self.shots)[0][-1], "mitigation"),
+            (self.reference, shot_levels(self.row_shots)[0][-1], "mitigation"),
             (self.controls, self.typical_shots, "control"),
         )
         return [RowGroup(x, np.full(len(x), shots), use) for x, shots, use in groups if len(x)]
@@ -97,38 +83,19 @@ class Schedule:
             noise = site_noises(family).moments[1] / (self.typical_shots * acceptance)
             return float(bias / (bias + noise))
 
-        share, n_rows = max(map(bias_share, self.families)), len(self.shots)
+        share, n_rows = max(map(bias_share, self.families)), len(self.row_shots)
         count = min(ceil(sqrt(n_rows) * (0.5 + 3.5 * share)), n_rows // 2, MAX_CONTROL_ROWS)
         return replace(self, controls=self.controls[:count])
 
-    def planned_rounds(self) -> list[PlannedRound]:
-        groups = [RowGroup(self.x, self.shots), *self.made_up]
+    def planned_rounds(self) -> list[list[Probe]]:
+        groups = [RowGroup(self.x, self.row_shots), *self.made_up]
         return [
-            PlannedRound(
-                tuple(
-                    RowShots(setting.family, shots, group.purpose)
-                    for group in groups
-                    for one in filter(None, together)
-                    for setting in one.settings
-                    if len(shots := group.shots[setting.applies(group.x)])
-                )
-            )
+            [
+                Probe(family=setting.family, row_shots=shots, purpose=group.purpose)
+                for group in groups
+                for one in filter(None, together)
+                for setting in one.settings
+                if len(shots := group.row_shots[setting.applies(group.x)])
+            ]
             for together in zip_longest(*self.rounds)
         ]
-
-
-def alike(shots: int, rows: int) -> Array:
-    """The same shots for every row, in no memory."""
-    return np.broadcast_to(np.int64(shots), rows)
-
-
-def shots_per_circuit(shots: Array, strata: int, least: int = 1) -> Array:
-    """Share each row's shots equally among its circuits."""
-    return np.maximum(-(-shots // strata), least)
-
-
-def tally_shots(shots: Array) -> tuple[Array, Array]:
-    """Return the different numbers of shots, ascending, and how many rows have each."""
-    if shots.strides == (0,):
-        return shots[:1], np.array([len(shots)])
-    return np.unique(shots, return_counts=True)

@@ -1,20 +1,21 @@
 """A device together with the options that shape its circuits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Family
-from braket_evqkan.cost.batching import Packing
-from braket_evqkan.cost.estimate import packing_for
-from braket_evqkan.cost.prices import QPU_TASK_FEE, Price
-from braket_evqkan.cost.slots import MIN_SLOT_SHOTS
+from braket_evqkan.cost.prices import QPU_TASK_FEE, usage
 from braket_evqkan.cost.terms import resolve_profile
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.compiler import Template, compile_shape, is_native
 from braket_evqkan.devices.placement import estimated_fidelity
-from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.profile import Profile, find_profile
 from braket_evqkan.options import Payment, RunOptions, pick
+
+# With fewer shots than this in a slot, its scatter says little about its error.
+MIN_SLOT_SHOTS = 25
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,14 @@ class DeviceSetup:
         return max(self.profile.min_shots, MIN_SLOT_SHOTS * shared)
 
     @property
-    def packing(self) -> Packing:
-        """At list prices, never the user's or the day's: those must not change what is sent."""
-        return packing_for(self.profile, Price(QPU_TASK_FEE, self.profile.vendor.shot_price))
+    def fee_in_shots(self) -> int:
+        """The shots that cost as much as a task. At list prices, never the user's or the day's:
+        those must not change what is sent."""
+        return int(QPU_TASK_FEE / self.profile.vendor.shot_price)
+
+    def price_in_shots(self, batches: Iterable[Batch]) -> int:
+        tasks, shots, _ = usage(batches, self.profile)
+        return tasks * self.fee_in_shots + shots
 
     def template(self, family: Family, scale: int = 1) -> Template:
         return compile_shape(family, self.profile, native=self.options.native, fold=scale)
@@ -82,6 +88,9 @@ class DeviceSetup:
         """The share of shots that survive at worst: if any error makes a shot read at random."""
         fidelity, by_chance = self.fidelity(family), 0.5 ** len(family.layout.postselected)
         return fidelity * acceptance + (1 - fidelity) * by_chance
+
+
+NO_DEVICE = DeviceSetup(find_profile("exact"), RunOptions())
 
 
 def resolve(keywords: Mapping[str, Any], **others: object) -> tuple[DeviceSetup, Payment]:

@@ -9,13 +9,11 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
-from braket_evqkan.circuits.batch import CircuitBatch
-from braket_evqkan.circuits.family import Answers, Family, Layout
-from braket_evqkan.cost.batching import Bundle
-from braket_evqkan.cost.slots import READOUT_CIRCUITS
-from braket_evqkan.devices.compiler import Template, calibration_circuits
+from braket_evqkan.circuits.family import Family, Layout
+from braket_evqkan.devices.batch import READOUT_CIRCUITS, Batch
+from braket_evqkan.devices.manifest import BatchContents, SiteContents
 from braket_evqkan.devices.routing import ADDED
-from braket_evqkan.devices.sampler import Reply, Request
+from braket_evqkan.devices.sampler import Reply
 from braket_evqkan.devices.sites import (
     Site,
     replacement_sites,
@@ -27,7 +25,7 @@ from braket_evqkan.measurement.controls import MIN_SIGNAL, Controlled
 from braket_evqkan.measurement.counts import Counts, StoredCounts
 from braket_evqkan.measurement.health import Healthy
 from braket_evqkan.measurement.readout import Readout
-from braket_evqkan.runs.manifest import CarriedBundle, CarriedSite
+from braket_evqkan.runs.packing import known_circuits
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.site_noise import (
     SiteNoise,
@@ -120,40 +118,22 @@ def shape_name(shape: dict[str, Any]) -> str:
     return "-".join(str(shape.get(part)) for part in ("synthesis", "n_layers", "start", "basis"))
 
 
-def survey_bundle(setup: DeviceSetup, family: Family, row_shots: int) -> Bundle:
+def survey_batch(setup: DeviceSetup, family: Family, row_shots: int) -> Batch:
     """What one survey asks of the device, for a family whose rows need `row_shots` in all."""
-    site_noise, packing = listed_noise(setup, family), setup.packing
+    site_noise, profile = listed_noise(setup, family), setup.profile
     others = READOUT_CIRCUITS + (family.controls.kickback is not None)
-    least = max(LEAST_SURVEY_SHOTS, packing.min_shots)
+    least = max(LEAST_SURVEY_SHOTS, profile.min_shots)
     wanted = site_noise.moments[1] / SIGNAL_PRECISION**2 * (1 + others / 4)
     wanted = min(
-        wanted, max(1.5 * packing.fee_in_shots, SURVEY_SHARE * row_shots / site_noise.n_sites)
+        wanted, max(1.5 * setup.fee_in_shots, SURVEY_SHARE * row_shots / site_noise.n_sites)
     )
     controls = 2 * int(np.clip((wanted // least - others) // 2, 1, MAX_SURVEY_CONTROLS // 2))
-    shots = int(np.clip(wanted // (controls + others), least, packing.max_shots))
+    shots = int(np.clip(wanted // (controls + others), least, profile.max_shots))
     if setup.profile.own_device:  # Its shots are free, and each of its circuits is slow.
         controls, shots = 2, 16 * least
     example, n = setup.template(family).example, site_noise.n_sites
-    purposes = (("survey", controls + others),)
-    return Bundle(purposes, shots, n * example.n_gates, n * len(example.qubits))
-
-
-def calibration_batches(
-    template: Template, sites: Sequence[Site], controls: int, turn: int
-) -> tuple[list[CircuitBatch], list[Answers]]:
-    """The readout circuits and `controls` controls for all of `sites`, and each site's answers.
-
-    Each site, and each `turn`, takes the next of the family's controls.
-    """
-    answers = template.family.controls.answers
-    numbers = np.arange(len(sites) * controls).reshape(-1, controls) + turn * len(sites) * controls
-    numbers %= len(template.controls)
-    readout = calibration_circuits(template.measured_qubits, template.target.profile)
-    batches = [readout] * len(sites), [template.controls[own] for own in numbers]
-    return (
-        [side_by_side(template, sites, each) for each in batches],
-        [answers.take(own % len(answers.means)) for own in numbers],
-    )
+    gates, qubits = n * example.n_gates, n * len(example.qubits)
+    return Batch(shots, controls + others, "survey", gates=gates, qubits=qubits)
 
 
 def least_signal(setup: DeviceSetup, family: Family) -> float:
@@ -173,28 +153,27 @@ class Survey:
     def __init__(self, setup: DeviceSetup, family: Family, shots: int) -> None:
         self._setup, self._family, self._template = setup, family, setup.template(family)
         self._shots, self._surveys = shots, 0
-        self._bundle = survey_bundle(setup, family, shots)
+        self._batch = survey_batch(setup, family, shots)
         # Each arrangement has sites that can run together.
         self._arrangements: list[list[SurveyedSite]] = [[]]
         self.next_sites: Sequence[Site] = first_sites(setup, family)
 
-    def request(self) -> tuple[CarriedBundle, Request]:
+    def batch(self) -> Batch:
         """Sites that have passed run too, so that the new ones meet their crosstalk."""
         template, kickback = self._template, self._family.controls.kickback
         busy = [*self.next_sites, *(site.qubits for site in _in_use(self._arrangements[-1]))]
-        controls = self._bundle.circuits - READOUT_CIRCUITS - (kickback is not None)
-        batches, answers = calibration_batches(template, busy, controls, self._surveys)
+        controls = self._batch.size - READOUT_CIRCUITS - (kickback is not None)
+        circuits, answers = known_circuits(template, busy, controls, self._surveys)
         if kickback:
-            batches.append(side_by_side(template, busy, [template.compile(kickback)] * len(busy)))
-        carried = CarriedBundle.model_construct(
+            circuits.append(side_by_side(template, busy, [template.compile(kickback)] * len(busy)))
+        return self._batch.filled(
+            circuits,
             family=self._family.name,
-            shots=self._bundle.shots,
-            sites=[*map(partial(CarriedSite.of, template), self.next_sites, answers)],
+            sites=[*map(partial(SiteContents.of, template), self.next_sites, answers)],
             arrangement=len(self._arrangements) - 1,
         )
-        return carried, Request(batches, self._bundle.shots)
 
-    def absorb(self, tried: CarriedBundle, reply: Reply) -> None:
+    def absorb(self, tried: BatchContents, reply: Reply) -> None:
         """Judge the sites that were `tried` by their counts, and choose any to try next."""
         missing = tried.arrangement + 1 - len(self._arrangements)
         self._arrangements = [*self._arrangements, *[[]] * missing][: tried.arrangement + 1]
@@ -223,7 +202,7 @@ class Survey:
 
     def _judge(
         self,
-        site: CarriedSite,
+        site: SiteContents,
         readout: Counts,
         controls: Counts,
         kickback: Counts | None = None,
@@ -259,7 +238,7 @@ class Survey:
         room = (most_sites(setup, self._family) - len(kept)) * bool(failed)
         new, gain = replacement_sites(self._template, room, taken, failed)
         saved = self._shots * (1 / len(kept) - 1 / (len(kept) + gain))
-        return new if saved > PAYBACK * setup.packing.weigh([self._bundle]) else ()
+        return new if saved > PAYBACK * setup.price_in_shots([self._batch]) else ()
 
     def _thinned(self) -> Sequence[Site]:
         """The next sites to try, unless even all of them would be no more than those that work."""

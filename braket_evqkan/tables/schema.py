@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.documents import Stored
-from braket_evqkan.errors import InputError, option
+from braket_evqkan.errors import Caution, InputError, option
 from braket_evqkan.tables import cells
 from braket_evqkan.tables.cells import LARGEST, Cells, from_days, to_days, to_numbers
 from braket_evqkan.tables.names import find_columns, name_rows, quote, quote_some
@@ -28,7 +28,6 @@ EMPTY_SHARE = 0.05
 ID_MIN_ROWS = 5
 # Seasons can be told from a trend once each has come twice, in data that is quarterly or finer.
 SEASON_DAYS, SEASON_MONTHS = 730, 4
-READ_AS_MISSING = "it is read as missing"
 
 _ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|identifier)$|^id[\W_]|^unnamed: )|[a-z]I[dD]$")
 _COUNTER_NAME = re.compile(
@@ -133,9 +132,8 @@ class Column(Stored):
     def _report(self, column: pd.Series, rows: Array, problem: str, used: str) -> list[str]:
         if not rows.any():
             return []
-        return [
-            f"Column {quote(self.name)} {problem} in {name_rows(column.index, rows)}: used {used}."
-        ]
+        where = name_rows(column.index, rows)
+        return [Caution(f"Column {quote(self.name)} {problem} in {where}: used {used}.")]
 
 
 def _learn_column(column: pd.Series) -> tuple[Column | None, list[str]]:
@@ -176,10 +174,12 @@ def _find_codes(column: pd.Series, real_values: Sequence[float]) -> tuple[list[s
     for value, sure in cells.suspect_codes(to_numbers(column), real_values).items():
         code = value if value % 1 or abs(value) > 1e15 else int(value)
         codes += [f"{column.name}={code}"] if sure else []
-        real = f"{READ_AS_MISSING}. If it is a measurement, give {option('real_values', [code])}"
+        real = (
+            f"it is read as missing. If it is a measurement, give {option('real_values', [code])}"
+        )
         kept = f"it is kept. If it stands for a missing value, give {option('missing', [code])}"
         found = f"Column {quote(column.name)} repeats {code}, far from its other values"
-        notes.append(f"{found}: {real if sure else kept}.")
+        notes.append(Caution(f"{found}: {real}.") if sure else f"{found}: {kept}.")
     return codes, notes
 
 
@@ -280,8 +280,9 @@ class Schema(Stored):
             missing += codes
         if not columns:
             raise InputError(f"No column is left to learn from. {' '.join(notes[:8])}")
-        found: dict[str, Any] = {"columns": columns, "notes": notes, "missing": missing}
-        return cls(inputs=inputs, named=named, width=table.attrs.get("width"), **found)
+        found: dict[str, Any] = {"columns": columns, "missing": missing}
+        schema = cls(inputs=inputs, named=named, width=table.attrs.get("width"), **found)
+        return schema.model_copy(update={"notes": tuple(notes)})  # Validation would drop `Caution`.
 
     @property
     def feature_names(self) -> list[str]:
@@ -315,7 +316,7 @@ class Schema(Stored):
             unseen |= new
             notes += said
         source = f"{table.attrs['source']}: " if "source" in table.attrs else ""
-        return Encoded(values, [source + note for note in notes], filled, unseen)
+        return Encoded(values, [type(note)(source + note) for note in notes], filled, unseen)
 
     def select(self, X: Any) -> pd.DataFrame:
         """The columns of `X` that the model reads, under the model's names for them."""

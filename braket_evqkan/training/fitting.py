@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.errors import InputError, option, require_count
+from braket_evqkan.errors import Caution, InputError, option, require_count
 from braket_evqkan.model.extremes import doubtful, far_out, mistyped
 from braket_evqkan.model.heads import ClassificationHead, Head, RegressionHead
 from braket_evqkan.model.input_maps import InputMaps
@@ -94,7 +94,7 @@ def fit_model(
         done = (
             f"It was trained on. Correct it, or leave it out with {option('keep_outliers', False)}."
         )
-    note = (
+    note = Caution(
         f"The target looks mistyped in {name_rows(examples.index, outliers)}: the rows around it "
         f"contradict it. {done}"
     )

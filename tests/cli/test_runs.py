@@ -11,8 +11,9 @@ import pytest
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.cli.main import main
 from braket_evqkan.cost import dispatch, ledger
-from braket_evqkan.cost.cap import CapError, RepeatError
+from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.errors import InputError
 from tests.cost.paid_work import run_work

@@ -18,7 +18,10 @@ from braket_evqkan.cli.main import main
 
 PACKAGE = Path(braket_evqkan.__file__).parent
 # The lines between which something is sent, received or written.
-WATCHED = {str(PACKAGE / name) for name in ("cli/predict.py", "cost/paid_run.py", "devices/aws.py")}
+WATCHED = {
+    str(PACKAGE / name)
+    for name in ("cli/predict.py", "cost/paid_run.py", "cost/repeats.py", "devices/aws.py")
+}
 WATCHED_FUNCTIONS = {"append", "write_atomically", "create", "send", "collect", "recover"}
 
 

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 from braket_evqkan import EVQKANRegressor, estimate_cost
 from braket_evqkan.cli.main import main
-from braket_evqkan.cost.ledger import Journal, Ledger
+from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.journal import Journal
 from tests.fake_aws.circuits import parse
 from tests.fake_aws.rules import RIGETTI, AwsError
 from tests.fake_aws.service import Failure

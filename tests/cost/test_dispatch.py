@@ -7,12 +7,12 @@ import pytest
 
 from braket_evqkan.circuits.batch import CircuitBatch, WideBatch
 from braket_evqkan.circuits.gates import Gate
+from braket_evqkan.cost.bookkeeper import cancel_run
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
-from braket_evqkan.cost.paid_run import cancel_run
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.executor import DeviceError
-from braket_evqkan.devices.sampler import Request
-from tests.cost.paid_work import opened
+from tests.cost.paid_work import batch_of, opened
 from tests.fake_aws.rules import IONQ, RIGETTI
 from tests.fake_aws.service import Failure
 
@@ -32,8 +32,8 @@ def wide(numbers):
     return WideBatch.join(parts)
 
 
-def bundle(*batches):
-    return Request([wide(numbers) for numbers in batches], 100)
+def batch(*batches):
+    return batch_of([wide(numbers) for numbers in batches], 100)
 
 
 def assert_read(reply, *batches):
@@ -43,12 +43,12 @@ def assert_read(reply, *batches):
 
 
 @pytest.mark.parametrize(("device", "sets"), [("rigetti", True), ("ionq", True), ("ionq", False)])
-def test_bundles_travel_together_and_each_site_is_counted_apart(aws, device, sets):
+def test_batches_travel_together_and_each_site_is_counted_apart(aws, device, sets):
     if not sets:
         aws.devices[IONQ].sets = None
     aws.failures.append(Failure((1,)) if sets else Failure())
     with opened(device) as paid:
-        first, second = paid.buy([bundle([0, 1], [2]), bundle([3, 3])]).replies
+        first, second = paid.sample([batch([0, 1], [2]), batch([3, 3])]).replies
     assert_read(first, [0, 1], [2])
     assert_read(second, [3, 3])
     sizes = [3, 2, 1] if sets else [1] * 6
@@ -61,23 +61,23 @@ def test_bundles_travel_together_and_each_site_is_counted_apart(aws, device, set
 def test_wide_tasks_that_ended_unseen_are_collected_by_a_cancel(aws, journal):
     aws.hold = True
     with pytest.raises(DeviceError, match="poll"), opened("rigetti", poll_timeout=0.1) as paid:
-        paid.buy([bundle([0, 1])])
+        paid.sample([batch([0, 1])])
     aws.release()
     if journal == "lost":
         (paid.log.folder / "tasks.jsonl").unlink()
     cancel_run(Ledger().run(paid.run_id))
     aws.spoil_result(*aws.tasks.values(), "gone")
     with opened("rigetti") as paid:
-        assert_read(*paid.buy([bundle([0, 1])]).replies, [0, 1])
+        assert_read(*paid.sample([batch([0, 1])]).replies, [0, 1])
     assert len(aws.tasks) == 1
 
 
 def test_work_that_outgrows_its_estimate_stops_once_and_names_the_cap(aws):
     def survey_and_go_on(**terms):
         with opened("ionq", 200, **terms) as paid:
-            paid.buy([bundle([0])])
-            paid.afford(Decimal("16.60"), "Few sites work.")
-            paid.buy([bundle([1]), bundle([2])])
+            paid.sample([batch([0])])
+            paid.afford([Batch(100, 1, repeats=2)], "Few sites work.")
+            paid.sample([batch([1]), batch([2])])
 
     with pytest.raises(CapError, match=r"^Few.*\$24\.90, above the \$16\.30.*max_cost=24\.90"):
         survey_and_go_on()
@@ -92,17 +92,17 @@ def test_work_that_outgrows_its_estimate_stops_once_and_names_the_cap(aws):
 
 def on_coupler(qubits, angles):
     gates = (Gate("rz", qubits[:1], (np.array(angles, float),)), Gate("cz", qubits))
-    return Request([CircuitBatch(gates, qubits, len(angles), True)], 100)
+    return batch_of([CircuitBatch(gates, qubits, len(angles), True)], 100)
 
 
 def test_a_recalibration_keeps_what_ran_and_is_met_again_by_a_resume(aws):
     def work(stop):
         with opened("rigetti") as paid:
-            _, [[[counts]]], starts_over = paid.buy([on_coupler((0, 1), [1, 2, 3, 4, 5])])
+            _, [[[counts]]], starts_over = paid.sample([on_coupler((0, 1), [1, 2, 3, 4, 5])])
             assert counts.shots.tolist() == [100, 100, 0, 0, 0]
             assert starts_over
             assert 1 not in paid.profile.chip.neighbours[0]
-            paid.buy([on_coupler((2, 3), [3, 4, 5])])
+            paid.sample([on_coupler((2, 3), [3, 4, 5])])
             if stop:
                 raise KeyboardInterrupt
 

@@ -3,9 +3,9 @@ from decimal import Decimal
 
 import pytest
 
-from braket_evqkan.cost.batching import Bundle, Plan
-from braket_evqkan.cost.estimate import price_plan
+from braket_evqkan.cost.estimate import Plan, price_plan
 from braket_evqkan.cost.terms import resolve_profile
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.errors import InputError
 from braket_evqkan.options import JobTerms, Payment
 from tests.cost.paid_work import run_work
@@ -15,10 +15,10 @@ NEW_QPU = "arn:aws:braket:us-east-1::device/qpu/ionq/Tempo-1"
 RESERVATION = "arn:aws:braket:us-east-1:123456789012:reservation/1f"
 
 
-def estimate(device, *bundles, repeats=1, job=None, **terms):
+def estimate(device, *batches, repeats=1, job=None, **terms):
     payment = JobTerms(**job, **terms) if job else Payment(**terms)
-    bundles = bundles or (Bundle((("prediction", 100),), 1000, 30, 3, repeats),)
-    plan = Plan(resolve_profile(device, payment), bundles)
+    batches = batches or (Batch(1000, 100, gates=30, qubits=3, repeats=repeats),)
+    plan = Plan(resolve_profile(device, payment), batches)
     return price_plan(plan, payment)
 
 
@@ -36,16 +36,16 @@ def test_a_billion_rounds_are_priced_by_arithmetic():
 
 
 def test_purposes_add_up_to_the_shot_fees():
-    mixed = Bundle((("calibration", 2), ("prediction", 8)), 1000)
-    found = estimate("rigetti", mixed, Bundle((("calibration", 2),), 100))
+    mixed = Batch(1000, 8, controls=2)
+    found = estimate("rigetti", mixed, Batch(100, 2, "calibration"))
     shots = {purpose: share.shots for purpose, share in found.purposes.items()}
-    assert shots == {"prediction": 8000, "calibration": 2200}
+    assert shots == {"prediction": 8000, "calibration": 4200}
     assert sum(share.shot_fees for share in found.purposes.values()) == found.shot_fees
-    assert json.loads(json.dumps(found.to_json()))["total"] == "4.935000"
+    assert json.loads(json.dumps(found.to_json()))["total"] == "5.785000"
 
 
 def test_a_wide_density_matrix_takes_longer_than_the_minimum():
-    wide = Bundle((("prediction", 1),), 100, gates=100, qubits=15)
+    wide = Batch(100, 1, "prediction", gates=100, qubits=15)
     assert estimate("sv1", wide).total == Decimal("0.00375")
     assert estimate("dm1", wide).total == Decimal(100 * 4**15) / 10**9 * Decimal("0.075") / 60
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from braket_evqkan.cli.main import main
-from braket_evqkan.cost.cap import RepeatError
 from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import list_jobs, open_job
@@ -63,6 +63,6 @@ def test_its_jobs_give_their_results_and_their_work(ledger):
     assert result.predictions["id"].tolist() == ["p", "q"]
     assert result.predictions["prediction"].round(4).tolist() == [-0.019, 0.066]
     assert result.cost == Decimal("0.01325")
-    work, (attempt,) = Work.read(STORED / "runs" / FAILED), open_job(FAILED).attempts
+    work, (attempt,) = Work.unpacked(STORED / "runs" / FAILED), open_job(FAILED).attempts
     assert work.experiment(attempt.terms).profile.name == "rigetti"
-    assert (work.X.shape, attempt.inside.payment.max_cost) == ((2, 1), Decimal("4.87"))
+    assert (work.examples[0].shape, attempt.inside.payment.max_cost) == ((2, 1), Decimal("4.87"))

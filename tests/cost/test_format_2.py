@@ -11,8 +11,8 @@ import pytest
 
 from braket_evqkan import load
 from braket_evqkan.cli.main import main
-from braket_evqkan.cost.cap import RepeatError
 from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import open_job, prediction_job
 from tests.cost.test_format_1 import queue_again

@@ -4,21 +4,14 @@ from decimal import Decimal
 
 import pytest
 
-from braket_evqkan.cost.batching import Bundle, Plan
 from braket_evqkan.cost.cap import Cap, CapError
-from braket_evqkan.cost.estimate import price_plan
-from braket_evqkan.cost.ledger import (
-    BusyError,
-    Ledger,
-    RunHeader,
-    RunLog,
-    RunState,
-    TaskState,
-    new_run_id,
-)
+from braket_evqkan.cost.estimate import Plan, price_plan
+from braket_evqkan.cost.ledger import Ledger, RunHeader, RunLog, RunState, TaskState, new_run_id
 from braket_evqkan.cost.prices import Price
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
+from braket_evqkan.journal import BusyError
 from braket_evqkan.options import Payment
 
 
@@ -28,7 +21,7 @@ def new_run():
 
 def cap_for(circuits, **terms):
     """A cap on work that costs 8.30 a circuit."""
-    plan = Plan(find_profile("ionq"), (Bundle((("prediction", 1),), 100, count=circuits),))
+    plan = Plan(find_profile("ionq"), (Batch(100, 1, repeats=circuits),))
     return Cap(Ledger(), Payment(max_cost=1000, **terms), price_plan(plan))
 
 

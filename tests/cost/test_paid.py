@@ -5,18 +5,20 @@ from decimal import Decimal
 import boto3
 import pytest
 
-from braket_evqkan.cost import paid_run
-from braket_evqkan.cost.batching import Bundle, Plan
-from braket_evqkan.cost.cap import CapError, RepeatError
+from braket_evqkan.cost import bookkeeper, repeats
+from braket_evqkan.cost.bookkeeper import task_digest
+from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.delivery import delivering
-from braket_evqkan.cost.dispatch import digest
-from braket_evqkan.cost.ledger import BusyError, Ledger, RunState
+from braket_evqkan.cost.estimate import Plan
+from braket_evqkan.cost.ledger import Ledger, RunState
 from braket_evqkan.cost.paid_run import open_paid_run
+from braket_evqkan.cost.repeats import RepeatError
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.executor import DeviceError, TaskPayload
-from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError
+from braket_evqkan.journal import BusyError
 from braket_evqkan.options import Payment
-from tests.cost.paid_work import numbered, run_work
+from tests.cost.paid_work import batch_of, numbered, run_work
 from tests.fake_aws.rules import IONQ, RIGETTI, AwsError
 
 pytestmark = pytest.mark.usefixtures("ionq_without_sets")
@@ -61,17 +63,15 @@ def test_a_cap_of_the_offline_quote_is_refused_below_the_live_expected_price(aws
 def test_a_cap_of_the_offline_quote_is_enough_for_a_larger_live_reserve(aws, cap, admitted):
     def make_plan(profile):
         """$16.30 at most with program sets, and $16.60 without."""
-        usual = Bundle((("prediction", 1),), 100)
-        return Plan(
-            profile, (Bundle((("prediction", 2),), 100),), upper_bound=True, expected=(usual,)
-        )
+        usual = Batch(100, 1)
+        return Plan(profile, (Batch(100, 2),), upper_bound=True, expected=(usual,))
 
     with (
         nullcontext() if admitted else pytest.raises(CapError, match=r"above its cap of \$16\.29"),
         open_paid_run("ionq", Payment(max_cost=cap), "a", make_plan) as paid,
     ):
         assert paid.estimate.total == Decimal("16.60")
-        paid.buy([Request([numbered(paid.profile, 1, 0, 0)], 100)])
+        paid.sample([batch_of([numbered(paid.profile, 1, 0, 0)], 100)])
     assert aws.bill == Decimal("8.30") * admitted
 
 
@@ -195,7 +195,7 @@ def test_a_run_is_not_resumed_for_other_work_circuits_or_accounts(aws, monkeypat
     (crashed.log.folder / "round-0.json").unlink()
     with pytest.raises(DeviceError, match="sent other circuits"):
         run_work("ionq", first=1)
-    monkeypatch.setattr(paid_run, "account_of", lambda session: "999999999999")
+    monkeypatch.setattr(bookkeeper, "account_of", lambda session: "999999999999")
     with pytest.raises(InputError, match="in the AWS account 123456789012"):
         run_work("ionq")
     assert len(aws.tasks) == 3
@@ -219,11 +219,11 @@ def test_the_same_work_is_refused_while_another_process_has_it(aws):
 
 def test_the_same_work_begun_a_moment_earlier_is_noticed(aws, monkeypatch):
     def account_of(session):
-        monkeypatch.setattr(paid_run, "account_of", lambda session: session.account_id)
+        monkeypatch.setattr(repeats, "account_of", lambda session: session.account_id)
         crash_before_the_output()
         return session.account_id
 
-    monkeypatch.setattr(paid_run, "account_of", account_of)
+    monkeypatch.setattr(repeats, "account_of", account_of)
     with pytest.raises(BusyError, match="has just begun the same work"):
         run_work("ionq")
     assert len(aws.tasks) == 3
@@ -231,7 +231,7 @@ def test_the_same_work_begun_a_moment_earlier_is_noticed(aws, monkeypatch):
 
 def test_the_digest_ignores_rounding_and_nothing_else():
     def of(source, shots=10):
-        return digest(TaskPayload([source], shots, 2, True))
+        return task_digest(TaskPayload([source], shots, 2, True))
 
     assert of("rz(0.25) $1;\nrx(1e-17) $1;") == of("rz(0.25000000000000006) $1;\nrx(-0.0) $1;")
     others = [of("rz(0.25) $1;"), of("rz(0.26) $1;"), of("rz(0.25) $2;"), of("rz(0.25) $1;", 11)]

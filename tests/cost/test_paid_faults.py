@@ -13,9 +13,8 @@ from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger, new_run_id
 from braket_evqkan.devices.aws import THROTTLED_TRIES
 from braket_evqkan.devices.executor import DeviceError, UnavailableError
-from braket_evqkan.devices.sampler import Request
 from braket_evqkan.errors import InputError
-from tests.cost.paid_work import numbered, opened, run_work
+from tests.cost.paid_work import batch_of, numbered, opened, run_work
 from tests.fake_aws.rules import RIGETTI, AwsError
 from tests.fake_aws.service import Failure
 
@@ -259,7 +258,7 @@ def test_a_histogram_stands_for_whole_shots_where_it_can(aws, shares, counts):
     result = {"measuredQubits": [*range(8)], "measurementProbabilities": probabilities}
     aws.on_create = lambda task: aws.spoil_result(task, result)
     with opened("ionq") as paid:
-        [[[found]]] = paid.buy([Request([numbered(paid.profile, 1, 0, 0)], 300)]).replies
+        [[[found]]] = paid.sample([batch_of([numbered(paid.profile, 1, 0, 0)], 300)]).replies
     assert list(found.to_dicts()[0].values()) == counts
 
 

@@ -10,6 +10,7 @@ from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.aws import AwsExecutor, open_session, require_spending_room
 from braket_evqkan.devices.executor import DeviceError, RejectedError, TaskPayload
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.options import Payment
 from tests.cost.paid_work import run_work
 from tests.fake_aws.rules import IONQ, RIGETTI, AwsError
 
@@ -28,7 +29,7 @@ def single_tasks(aws):
 
 
 def outcome_of(circuits, token="a", **settings):
-    executor = AwsExecutor(open_session(IONQ), IONQ, "run", **settings)
+    executor = AwsExecutor(open_session(IONQ), IONQ, "run", Payment(**settings))
     return executor.collect(
         executor.submit(TaskPayload([COINS] * circuits, 300, 8, False), token), {}
     )

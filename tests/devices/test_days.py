@@ -13,9 +13,9 @@ from braket_evqkan.circuits.gates import gate, rotation
 from braket_evqkan.devices.compiler import compile_circuits
 from braket_evqkan.devices.days import draw_faults
 from braket_evqkan.devices.profile import find_profile
-from braket_evqkan.devices.sampler import Request
 from braket_evqkan.devices.simulator import SimulatedSampler, probabilities
 from braket_evqkan.errors import InputError
+from tests.cost.paid_work import batch_of
 from tests.devices.test_simulator import run_exactly
 
 QUARTER = np.pi / 2
@@ -47,7 +47,7 @@ def dense(counts):
 
 
 def chances(profile, *batches):
-    [reply] = SimulatedSampler(profile, expected=True).sample([Request(batches, 1)])
+    [reply] = SimulatedSampler(profile, expected=True).sample([batch_of(batches, 1)]).replies
     return [dense(found) for parts in reply for found in parts]
 
 
@@ -101,8 +101,8 @@ def test_days_get_worse_and_a_bad_one_spares_only_spaced_sites():
 @pytest.mark.parametrize(("day", "drift"), [("listed", 0), ("rough", 0.08)])
 def test_readout_drifts_between_bundles_and_not_within_one(day, drift):
     flipped = CircuitBatch((rotation("x", 10, np.pi),), (10,), 2, verbatim=True)
-    requests = [Request([flipped, flipped], 10**10)] * 200
-    found = SimulatedSampler(find_profile(f"emulator:rigetti:{day}"), 0).sample(requests)
+    requests = [batch_of([flipped, flipped], 10**10)] * 200
+    found = SimulatedSampler(find_profile(f"emulator:rigetti:{day}"), 0).sample(requests).replies
     misread = np.log([dense(counts)[:, 0] for reply in found for [counts] in reply]).reshape(200, 4)
     assert misread.std(axis=1).max() < 1e-3
     assert misread[:, 0].std() == pytest.approx(drift, abs=0.015)
@@ -113,7 +113,7 @@ def test_a_device_of_the_users_own_runs_with_its_noise():
     noise.add_noise(Noise.BitFlip(0.1), MeasureCriteria(qubits=[1]))
     profile = find_profile(LocalSimulator("braket_dm", noise_model=noise))
     batch = CircuitBatch((gate("x", 0), rotation("y", 1, np.array([0, np.pi]))), (1, 0), 2)
-    [[[counts]]] = SimulatedSampler(profile).sample([Request([batch], 4000)])
+    [[[counts]]] = SimulatedSampler(profile).sample([batch_of([batch], 4000)]).replies
     assert (profile.noisy, profile.paid, counts.shots.tolist()) == (True, False, [4000, 4000])
     ones = counts.table @ counts.bits([0, 1]).astype(float) / counts.shots[:, None]
     np.testing.assert_allclose(ones, [[0.7, 0.1], [0.7, 0.9]], atol=0.045)
@@ -123,7 +123,7 @@ def test_brakets_own_emulator_gets_native_gates():
     properties = RigettiDeviceCapabilitiesV2.parse_raw(LISTED.document)
     profile = find_profile(LocalEmulator.from_device_properties(properties))
     batch = compile_circuits(CircuitBatch.from_braket(Circuit().h(0).cnot(0, 1)), profile)
-    [[[counts]]] = SimulatedSampler(profile).sample([Request([batch], 4000)])
+    [[[counts]]] = SimulatedSampler(profile).sample([batch_of([batch], 4000)]).replies
     np.testing.assert_allclose(dense(counts) / 4000, probabilities(batch, LISTED), atol=0.045)
     with pytest.raises(InputError, match="does not say which gates and qubits"):
         find_profile(LocalEmulator.from_json(LISTED.document))

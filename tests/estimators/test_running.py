@@ -8,6 +8,7 @@ import pytest
 from braket.devices import LocalSimulator
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, ResultWarning
+from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.holdout import FitArguments, score_on_test
@@ -227,7 +228,7 @@ def test_a_run_can_be_checked_offline_without_being_started(model):
 
     plan = model.experiment_to_run(X, DeviceSetup(rigetti, options))
     plan.check()
-    assert plan.plan.shots == 25 * (len(X) + len(plan.schedule.controls))
+    assert price_plan(plan.plan).shots == 25 * (len(X) + len(plan.schedule.controls))
     with pytest.raises(PostselectionError, match="Fewer than 3"):
         scrambled(model).experiment_to_run(X, plan.setup).check()
 

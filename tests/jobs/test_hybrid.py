@@ -10,8 +10,9 @@ import pytest
 from moto.moto_api._internal.models import moto_api_backend
 
 from braket_evqkan.cli.main import main
-from braket_evqkan.cost.cap import CapError, RepeatError
+from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger, TaskState
+from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import list_jobs, open_job, prediction_job, training_job

@@ -13,8 +13,9 @@ import pytest
 
 from braket_evqkan import EVQKANClassifier, load
 from braket_evqkan.cli.main import main
-from braket_evqkan.cost.cap import CapError, RepeatError
+from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.devices.catalog import ARNS, builtin_document
 from braket_evqkan.estimators.records import analyse_record
 from braket_evqkan.jobs import open_job, prediction_job, training_job

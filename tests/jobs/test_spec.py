@@ -14,9 +14,10 @@ from braket_evqkan.errors import EVQKANError, InputError
 from braket_evqkan.jobs import open_job, prediction_job, training_job, work
 from braket_evqkan.jobs.context import JobContext
 from braket_evqkan.jobs.terms import TermsFile
-from braket_evqkan.jobs.work import StoredTable, Work
+from braket_evqkan.jobs.work import Work
 from braket_evqkan.options import RunOptions, TuneOptions
 from braket_evqkan.tables import Schema
+from braket_evqkan.tables.stored import StoredTable
 
 
 @pytest.mark.parametrize("device", ["rigetti", "ionq", "sv1", "emulator:iqm"])
@@ -69,8 +70,8 @@ def test_arrays_train_in_the_job_as_they_do_here(targets):
     X, y = generator.random((8, 2)), generator.random((8, *targets))
     model = EVQKANRegressor(n_splines=np.int64(4), max_iter=2)
     sent = Work.describe(model, X, y, RunOptions(), TuneOptions())
-    assert sent.model.fit(sent.X, sent.y).fingerprint() == model.fit(X, y).fingerprint()
-    assert sent.model.target_names_ == model.target_names_
+    assert sent.estimator.fit(*sent.examples).fingerprint() == model.fit(X, y).fingerprint()
+    assert sent.estimator.target_names_ == model.target_names_
 
 
 def test_the_archive_holds_source_and_json_and_no_unused_column(model, table):
@@ -153,7 +154,7 @@ def test_bad_rows_and_models_are_refused(model, table, monkeypatch):
         prediction_job("model.json", table)
     with pytest.raises(InputError, match="There is no job 'x'"):
         open_job("x")
-    monkeypatch.setattr(work, "MAX_CELLS", 10)
+    monkeypatch.setattr("braket_evqkan.tables.stored.MAX_CELLS", 10)
     with pytest.raises(InputError, match="48 cells"):
         prediction_job(model, table)
 

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.sampler import Sampled, Sampler, manifest_of
 from braket_evqkan.devices.simulator import SimulatedSampler, probabilities
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.model.chain import NetworkChain
@@ -17,7 +18,6 @@ from braket_evqkan.network import Network, PauliSum, TrainedNetwork
 from braket_evqkan.runs.rounds import Execution
 from braket_evqkan.runs.schedule import RowGroup, Schedule
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.runs.side_by_side import SiteMeasurer
 from braket_evqkan.tables import Schema
 
 PRESETS = {"default": ("uniform", "linear", "dense"), "paper": ("ry_rx", "acos", "row")}
@@ -51,41 +51,43 @@ def measure(trained, x, shots, options, profile, measurer):
     chains = [NetworkChain(trained.network, trained.params)]
     schedule = Schedule.of(chains, shots, DeviceSetup(profile, options))
     schedule = replace(schedule, controls=schedule.controls[:0])
-    if isinstance(measurer, SiteMeasurer):
-        measurer.survey(schedule.planned_rounds())
+    measurer.survey(schedule.planned_rounds())
     return Execution(chains, schedule, measurer).measure([RowGroup(x, shots)])["prediction"]
 
 
-def sent(requests):
-    """The circuits of each request, and their shots."""
-    return [(sum(map(len, request.batches)), request.shots) for request in requests]
+def sent(batches):
+    """The circuits of each batch, and their shots."""
+    return [(sum(map(len, batch.circuits)), batch.circuit_shots) for batch in batches]
 
 
-def priced(bundles):
-    """The same for the bundles of a plan."""
-    return [(one.circuits, one.shots) for one in bundles for _ in range(one.count)]
+def priced(batches):
+    """The same for the batches of a plan."""
+    return [(one.n_circuits, one.circuit_shots) for one in batches for _ in range(one.repeats)]
 
 
 class RecordingSampler(SimulatedSampler):
-    """A perfect chip that keeps each round's requests. Without a seed it gives expected counts."""
+    """A perfect chip that keeps each round's batches. Without a seed it gives expected counts."""
 
     def __init__(self, seed=None):
         super().__init__(find_profile("local"), seed, expected=seed is None)
         self.rounds = []
 
-    def sample(self, requests):
-        self.rounds.append(requests)
-        return super().sample(requests)
+    def sample(self, batches, *labels):
+        self.rounds.append(batches)
+        return super().sample(batches, *labels)
 
 
-class MisreadingSampler:
+class MisreadingSampler(Sampler):
     """Perfect gates, and a readout that loses a 1 far more often than a 0."""
+
+    profile = MISREADING
 
     def __init__(self, generator):
         self.generator = generator
 
-    def sample(self, requests):
-        return [[[self._sample(b, one.shots)] for b in one.batches] for one in requests]
+    def sample(self, batches, stage=None, rows=()):
+        replies = [[[self._sample(c, one.circuit_shots)] for c in one.circuits] for one in batches]
+        return Sampled(manifest_of(batches, stage, rows), replies)
 
     def _sample(self, batch, shots):
         qubits = batch.measured_qubits

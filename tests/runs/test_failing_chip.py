@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from braket_evqkan import EVQKANRegressor, analyse_record, estimate_cost
 from braket_evqkan.cli.main import main
-from braket_evqkan.cost import slots
-from braket_evqkan.cost.cap import RepeatError
 from braket_evqkan.cost.dispatch import Dispatcher
 from braket_evqkan.cost.exposure import Exposure
 from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.repeats import RepeatError
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.measurement.health import CHANGE_ODDS, working
-from braket_evqkan.runs import schedule, survey
+from braket_evqkan.runs import packing, schedule, survey
 from tests.fake_aws.rules import IONQ
 
 X = np.random.default_rng(3).random((120, 2))
@@ -185,16 +185,16 @@ def test_a_resume_under_other_planning_rules_keeps_every_shot(model, aws, monkey
         )
         with pytest.raises(KeyboardInterrupt):
             model.run(X, **work)
-    monkeypatch.setattr(slots, "MIN_CONTROL_SHOTS", 400)
-    monkeypatch.setattr(slots, "FREE_SLOTS", 700)
+    monkeypatch.setattr(packing, "MIN_CONTROL_SHOTS", 400)
+    monkeypatch.setattr(packing, "FREE_SLOTS", 700)
     monkeypatch.setattr(survey, "MAX_SURVEY_CONTROLS", 4)
     monkeypatch.setattr(schedule, "MAX_CONTROL_ROWS", 3)
-    monkeypatch.setattr("braket_evqkan.runs.site_book._GOLDEN", 0.3)
-    slots.lay_out.cache_clear()
+    monkeypatch.setattr("braket_evqkan.runs.sites._GOLDEN", 0.3)
+    packing.pack.cache_clear()
 
     result = model.run(X, **work)
 
-    slots.lay_out.cache_clear()
+    packing.pack.cache_clear()
     rounds = sorted(Ledger().runs()[0].folder.glob("round-*.json"))
     stages = [json.loads(path.read_text())["contents"]["stage"] for path in rounds]
     assert stages == [None, 0, 0][: 2 + (tasks_sent > 1)]
@@ -214,13 +214,13 @@ def test_the_history_of_a_site_is_the_likeliest_of_all(evidence):
 
 
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 12))
-def test_every_row_lies_between_controls_and_every_leg_ends_with_one(wide, pairs, legs):
+def test_every_row_lies_between_controls_and_every_segment_ends_with_one(wide, pairs, segments):
     controls = 2 * pairs
-    legs = max(min(legs, controls - 1, (wide + controls + 2) // slots.LEAST_LEG), 1)
+    segments = max(min(segments, controls - 1, (wide + controls + 2) // packing.LEAST_SEGMENT), 1)
 
-    order = slots.SlotLayout((), (), 100, wide, 1, controls, legs).order(wide)
+    order = Batch(100, wide, controls=controls, segments=segments).order()
 
     assert sorted(np.concatenate(order)) == [*range(2 + controls + wide)]
     assert order[0][:3].tolist() == [0, 1, 2]
-    assert all(2 < leg[-1] < 2 + controls for leg in order)
-    assert np.ptp([len(leg) for leg in order]) <= 1 + 2 * (wide < 3 * legs)
+    assert all(2 < segment[-1] < 2 + controls for segment in order)
+    assert np.ptp([len(segment) for segment in order]) <= 1 + 2 * (wide < 3 * segments)

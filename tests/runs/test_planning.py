@@ -5,13 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.costing import ModelSizes
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.predictor import prediction_experiment
 from braket_evqkan.options import RunOptions
-from braket_evqkan.runs.experiment import sized_plan
+from braket_evqkan.runs.prediction import sized_plan
 from braket_evqkan.runs.rounds import Execution
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
@@ -73,7 +74,7 @@ def test_a_run_without_sites_requests_exactly_its_plan(
     list(Execution(planned.predictor.chains, schedule, measurer).estimates([slice(0, 3)]))
 
     plan = planned.plan
-    assert priced(plan.bundles) == sent(one for requests in sampler.rounds for one in requests)
+    assert priced(plan.batches) == sent(one for requests in sampler.rounds for one in requests)
     assert plan.upper_bound == (n_layers > 1)
 
 
@@ -88,7 +89,10 @@ def test_sizes_alone_give_the_plan_of_a_model_of_those_sizes(preset):
         10**9,
         DeviceSetup(RIGETTI, options),
     )
-    assert plan.shots == (10**9 + 40) * 4000 * {"default": 3, "paper": 5}[preset] + 2 * 16_000
+    assert (
+        price_plan(plan).shots
+        == (10**9 + 40) * 4000 * {"default": 3, "paper": 5}[preset] + 2 * 16_000
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,7 @@ def test_sizes_alone_give_the_plan_of_a_model_of_those_sizes(preset):
 def test_auto_splits_unless_the_devices_minimums_make_that_dear(profile, shots, circuits, each):
     plan = plan_sizes(1, RunOptions(shots=shots, readout_correction=False, native=False), profile)
 
-    assert priced(plan.bundles) == [(circuits, each)]
+    assert priced(plan.batches) == [(circuits, each)]
     assert (f"{circuits * each:,}" in " ".join(plan.notes)) == (circuits * each != shots)
 
 
@@ -118,7 +122,10 @@ def test_the_estimate_is_the_same_whatever_that_days_calibration(shared_file):
         experiment_to_run(networks, x, RunOptions(precision=0.05), p).plan for p in (RIGETTI, live)
     ]
 
-    assert (plans[0].circuits, plans[0].shots) == (plans[1].circuits, plans[1].shots)
+    assert (price_plan(plans[0]).circuits, price_plan(plans[0]).shots) == (
+        price_plan(plans[1]).circuits,
+        price_plan(plans[1]).shots,
+    )
 
 
 def test_a_chip_that_lists_no_calibration_today_is_planned_as_one_site():
@@ -133,7 +140,7 @@ def test_notes_warn_of_noise_and_of_mitigation_that_is_left_out():
     clean = plan_sizes(1, RunOptions(extrapolation=True, reference_rows=5), find_profile("dm1"))
 
     assert "will be free of errors" in deep.notes[0]
-    assert clean.circuits == 1
+    assert price_plan(clean).circuits == 1
     assert "no noise to mitigate" in clean.notes[0]
 
 

@@ -8,8 +8,8 @@ from braket_evqkan.devices.simulator import SimulatedSampler
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.network import postselected_states
 from braket_evqkan.options import RunOptions
-from braket_evqkan.runs.chain import Probe
 from braket_evqkan.runs.measurer import ExactMeasurer
+from braket_evqkan.runs.probe import Probe
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
 from tests.runs.networks import MISREADING, PRESETS, SUM, MisreadingSampler, measure, random_network
@@ -134,7 +134,13 @@ def test_any_paulis_after_any_angles_give_the_ratio_and_its_denominator():
     for measurer in expecting_meters(RunOptions()):
         found = measurer.measure(
             [
-                Probe(each.family, each.paulis, (start, angles), shots, np.arange(3))
+                Probe(
+                    family=each.family,
+                    paulis=each.paulis,
+                    angles=(start, angles),
+                    row_shots=shots,
+                    rows=np.arange(3),
+                )
                 for each in settings
             ]
         )

@@ -14,11 +14,10 @@ from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.devices.sites import couplers
 from braket_evqkan.estimators.costing import plan_budget
 from braket_evqkan.options import RunOptions
-from braket_evqkan.runs.chain import Probe
-from braket_evqkan.runs.experiment import OutOfReachError
 from braket_evqkan.runs.measurer import ExactMeasurer
-from braket_evqkan.runs.plan import bundles_of
-from braket_evqkan.runs.schedule import PlannedRound, RowShots
+from braket_evqkan.runs.plan import batches_of
+from braket_evqkan.runs.prediction import OutOfReachError
+from braket_evqkan.runs.probe import Probe
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.side_by_side import SiteMeasurer
 from braket_evqkan.runs.site_noise import first_sites
@@ -43,7 +42,13 @@ def probe_of(shape, paulis, shots):
         start[...] = 0
         start[:, 1:, 0] = np.pi / 2
     angles = generator.normal(1, 0.5, (len(shots), shape.n_layers, size, size))
-    return Probe(shape, paulis, (start, angles), np.array(shots), np.arange(len(shots)))
+    return Probe(
+        family=shape,
+        paulis=paulis,
+        angles=(start, angles),
+        row_shots=np.array(shots),
+        rows=np.arange(len(shots)),
+    )
 
 
 @pytest.mark.parametrize("device", ["ionq", "rigetti"])
@@ -66,8 +71,10 @@ def test_without_noise_every_site_gives_the_exact_engines_output(device, shape, 
 
     np.testing.assert_allclose([found.values, found.raw], [exact.values] * 2, atol=1e-9)
     np.testing.assert_allclose(found.acceptance, exact.acceptance, atol=1e-9)
-    assert (found.shots.round() >= probe.shots).all()
-    assert [(site.verdict, round(site.signal, 9)) for site in measurer.sites] == [("used", 1)] * 3
+    assert (found.shots.round() >= probe.row_shots).all()
+    assert [(site.verdict, round(site.signal, 9)) for site in measurer.sites.surveyed] == [
+        ("used", 1)
+    ] * 3
 
 
 @pytest.mark.parametrize("device", ["ionq", "rigetti"])
@@ -82,9 +89,8 @@ def test_a_round_requests_exactly_what_was_priced(device, options):
 
     measurer.measure(probes)
 
-    planned = PlannedRound(tuple(RowShots(shape, p.shots, "prediction") for p in probes))
-    bundles = (one for _, one in bundles_of(setup, [planned], measurer.book.site_noise, 0))
-    assert sent(sampler.rounds[-1]) == priced(bundles)
+    batches = (one for _, one in batches_of(setup, [probes], measurer.sites.noise, 0))
+    assert sent(sampler.rounds[-1]) == priced(batches)
 
 
 @pytest.mark.parametrize("device", ["local", "ionq", "rigetti"])
@@ -93,7 +99,13 @@ def test_a_round_requests_exactly_what_was_priced(device, options):
 )
 def test_without_noise_any_circuits_give_what_brakets_simulator_does(device, strings, postselected):
     family = random_family(0, strings, postselected)
-    probe = Probe(family, family.paulis, (family.typical.angles,), np.full(3, 600), np.arange(3))
+    probe = Probe(
+        family=family,
+        paulis=family.paulis,
+        angles=(family.typical.angles,),
+        row_shots=np.full(3, 600),
+        rows=np.arange(3),
+    )
     setup = DeviceSetup(find_profile(device), RunOptions(copies=2))
 
     [found] = SiteMeasurer(RecordingSampler(), setup).measure([probe])
@@ -120,9 +132,9 @@ def test_the_precision_is_met_and_the_bars_hold_whatever_the_day(model, day):
 @pytest.mark.parametrize("layers", [1, 2])
 def test_a_coupler_that_does_nothing_is_found(layers):
     class Idle(RecordingSampler):
-        def sample(self, requests):
+        def sample(self, batches):
             return super().sample(
-                [replace(r, batches=[without(self.idle, b) for b in r.batches]) for r in requests]
+                [replace(b, circuits=[without(self.idle, c) for c in b.circuits]) for b in batches]
             )
 
     def without(idle, wide):
@@ -135,9 +147,9 @@ def test_a_coupler_that_does_nothing_is_found(layers):
         (sampler := Idle()).idle = idle
         measurer = SiteMeasurer(sampler, setup)
 
-        measurer.survey([PlannedRound((RowShots(shape, np.array([100]), "prediction"),))])
+        measurer.survey([[Probe(family=shape, row_shots=np.array([100]))]])
 
-        assert [site.verdict for site in measurer.sites] == ["weak signal", "used", "used"]
+        assert [site.verdict for site in measurer.sites.surveyed] == ["weak signal", "used", "used"]
 
 
 def test_error_bars_hold_where_the_bias_outweighs_the_shots(model):
@@ -199,7 +211,7 @@ def test_the_floor_is_the_devices_own_and_no_budget_buys_past_it():
 def test_the_total_never_falls_as_the_rows_grow(model, device):
     totals = [estimate_cost(model, rows, device).total for rows in range(1, 45)]
 
-    # A larger run may get by with one leg fewer, which saves a fee and a control.
+    # A larger run may get by with one segment fewer, which saves a fee and a control.
     assert all(more >= Decimal("0.99") * fewer for fewer, more in pairwise(totals))
 
 
@@ -239,7 +251,7 @@ def test_a_small_run_on_dear_shots_gets_the_smallest_survey(model):
     survey = model.experiment_to_run(X[:10], setup).plan.expected[0]
 
     # Two readout circuits, two controls and the kickback.
-    assert (survey.purposes, survey.shots) == ((("survey", 5),), LEAST_SURVEY_SHOTS)
+    assert (survey.purpose, survey.size, survey.circuit_shots) == ("survey", 5, LEAST_SURVEY_SHOTS)
 
 
 @pytest.mark.parametrize("sets", [True, False])

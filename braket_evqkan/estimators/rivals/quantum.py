@@ -26,8 +26,8 @@ from braket_evqkan.estimators.rivals.chain import RivalChain, RivalFile, build_c
 from braket_evqkan.files import PathLike
 from braket_evqkan.network.architecture import MAX_FEATURES
 from braket_evqkan.options import RunKeywords, spelled_out
-from braket_evqkan.runs.experiment import PredictionExperiment
 from braket_evqkan.runs.predict import predict
+from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.result import Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup, resolve
 from braket_evqkan.training.cobyla import minimize_cobyla

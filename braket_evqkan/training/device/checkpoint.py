@@ -1,14 +1,14 @@
 """The checkpoint file: all that training needs to go on as if it had never stopped."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
 from braket_evqkan import __version__
 from braket_evqkan.arrays import Array
+from braket_evqkan.devices.sampler import Sampler
 from braket_evqkan.documents import Document, Matrix, Stored, Vector
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike
@@ -73,23 +73,18 @@ class Checkpoint(Document):
         moments = State.at(params).moments
         return cls(work=work, run_id=run_id, params=params, moments=moments, history=())
 
-    def after(
-        self,
-        state: State,
-        measurer: Measurer,
-        generator: Mapping[str, Any] | None,
-        rounds_done: int,
-    ) -> Self:
+    def after(self, state: State, measurer: Measurer, sampler: Sampler) -> Self:
         """The checkpoint once `state` is reached. Its history is added when it is written."""
         calibrations = self.calibrations or tuple(
             _Calibration(qubits=each.measured_qubits, counts=each.to_dicts())
-            for each in measurer.readouts
+            for each in measurer.sites.readouts
         )
+        generator = sampler.generator
         position = {
-            "rounds_done": rounds_done,
+            "rounds_done": sampler.rounds_done,
             "stage": measurer.stage,
-            "generator": _GeneratorState(**generator) if generator else None,
-            "sites": tuple(measurer.sites),
+            "generator": generator and _GeneratorState(**generator.bit_generator.state),
+            "sites": tuple(measurer.sites.surveyed),
             "calibrations": calibrations,
             "params": state.params,
             "moments": state.moments,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -10,7 +10,8 @@ from pydantic import JsonValue
 
 from braket_evqkan.circuits.family import Family
 from braket_evqkan.circuits.shape import Shape
-from braket_evqkan.cost.batching import Bundle, Plan
+from braket_evqkan.cost.estimate import Plan
+from braket_evqkan.devices.batch import Batch
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.model.chain import NetworkChain
@@ -25,13 +26,13 @@ from braket_evqkan.runs.experiment import (
     Experiment,
     digest,
     require_runnable,
-    schedule_notes,
-    sized_plan,
     syntheses,
 )
 from braket_evqkan.runs.plan import plan_of
 from braket_evqkan.runs.precision import ENOUGH_KEPT
-from braket_evqkan.runs.schedule import PlannedRound, RowShots, Schedule, alike
+from braket_evqkan.runs.prediction import schedule_notes, sized_plan
+from braket_evqkan.runs.probe import Probe, alike
+from braket_evqkan.runs.schedule import Schedule
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.training.device.shift_rule import count_shifts
 from braket_evqkan.training.objective import Objective
@@ -94,14 +95,13 @@ class Training:
         affordable = CHECK_SHARE * batches * self.batch_size / (2 * max(self.check_rows, 1))
         return int(np.clip(affordable, 1, MAX_CHECK_REPEATS))
 
-    def rounds_after(self, steps: int) -> list[PlannedRound]:
+    def rounds_after(self, steps: int) -> list[list[Probe]]:
         """What is left to measure once that many steps are done."""
-        points = 2 if self.optimizer == "spsa" else 1
-        step = self._layers(points * self.batch_size, "training", self.shift_shots)
-        rounds = [PlannedRound(rows, self.steps - steps) for rows in step if steps < self.steps]
+        rounds, points = [], 2 if self.optimizer == "spsa" else 1
+        if left := max(self.steps - steps, 0):
+            rounds += self._layers(points * self.batch_size, "training", self.shift_shots, left)
         if self.check_rows:
-            checked = 2 * self.check_rows * self.check_repeats
-            rounds += map(PlannedRound, self._layers(checked, "check"))
+            rounds += self._layers(2 * self.check_rows * self.check_repeats, "check", 0, 1)
         return rounds
 
     def plan(self) -> Plan:
@@ -130,16 +130,17 @@ class Training:
             )
         return *notes, *schedule_notes(self.schedule, self.setup)
 
-    def _layers(self, rows: int, purpose: str, shift_shots: int = 0) -> list[tuple[RowShots, ...]]:
+    def _layers(self, rows: int, purpose: str, shift_shots: int, repeats: int) -> list[list[Probe]]:
         """For each layer's round, what measuring `rows` rows takes."""
 
-        def asked(shape: Shape) -> Iterator[RowShots]:
-            yield RowShots(shape, alike(self.shots, rows), purpose)
+        def asked(shape: Shape) -> Iterator[Probe]:
+            probe = partial(Probe, family=shape, purpose=purpose, repeats=repeats)
+            yield probe(row_shots=alike(self.shots, rows))
             if shift_shots:
-                yield RowShots(shape, alike(shift_shots, rows * count_shifts(shape)), purpose)
+                yield probe(row_shots=alike(shift_shots, rows * count_shifts(shape)))
 
         return [
-            tuple(e for one in layer for s in one.settings for e in asked(cast(Shape, s.family)))
+            [e for one in layer for s in one.settings for e in asked(cast(Shape, s.family))]
             for layer in zip(*self.schedule.rounds, strict=True)
         ]
 
@@ -294,13 +295,13 @@ def paper_plan(
     training = size_training(networks, train_rows, tuning, setup, warm_start=False).plan()
     test = sized_plan(NetworkChain.sized(networks), test_rows, setup)
 
-    def repeated(*bundles: Bundle) -> tuple[Bundle, ...]:
-        return tuple(one.repeated(attempts) for one in bundles)
+    def repeated(*batches: Batch) -> tuple[Batch, ...]:
+        return tuple(one.repeated(attempts) for one in batches)
 
     summary = f"The paper's protocol: {attempts:,} trainings, each tested on {test_rows:,} rows."
     return replace(
         training,
-        bundles=repeated(*training.bundles, *test.bundles),
+        batches=repeated(*training.batches, *test.batches),
         expected=repeated(*training.expected, *test.expected),
         notes=(summary, *training.notes),
     )

@@ -1,6 +1,6 @@
 """A model's training loss as a device measures it, and its gradient by the shift rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.model import param_slices
-from braket_evqkan.runs.chain import Probe, Round, Setting
+from braket_evqkan.runs.chain import Round, Setting
 from braket_evqkan.runs.measurer import Measurer
-from braket_evqkan.runs.rounds import RoundSequence, measure_round
+from braket_evqkan.runs.probe import Probe
+from braket_evqkan.runs.rounds import RoundSequence
 from braket_evqkan.runs.schedule import RowGroup
 from braket_evqkan.training.device import shift_rule
 from braket_evqkan.training.device.experiment import Training
@@ -48,10 +49,11 @@ class Trace:
         shifted = centres if self._shift_shots else []
         return [*centres, *(shift_rule.shifted_probe(p, self._shift_shots) for p in shifted)]
 
-    def absorb(self, found: Sequence[Estimate]) -> None:
+    def absorb(self, found: Iterator[Estimate]) -> None:
         asked = self._sequence.asked
-        centres, shifted = found[: len(asked)], found[len(asked) :]
-        self._sequence.absorb(centres)
+        centres = [next(found) for _ in asked]
+        shifted = [next(found) for _ in asked if self._shift_shots]
+        self._sequence.absorb(iter(centres))
         pairs = zip(asked, centres, shifted, strict=False)
         self._slopes.append([(s, p, shift_rule.slopes(p, *pair)) for (s, p), *pair in pairs])
 
@@ -142,7 +144,9 @@ class DeviceObjective:
             for number, (point, (network, own, rounds)) in enumerate(product(points, parts))
         ]
         for _ in range(networks[0].n_layers):
-            measure_round(traces, self._measurer)
+            found = iter(self._measurer.measure([p for trace in traces for p in trace.probes()]))
+            for trace in traces:
+                trace.absorb(found)
             if self._measurer.failed:
                 raise ChipFailedError(
                     "The device FAILED: it got its control circuits wrong, so training has stopped "

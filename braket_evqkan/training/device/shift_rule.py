@@ -19,7 +19,7 @@ from braket_evqkan.circuits.shape import Shape, split_applies
 from braket_evqkan.circuits.walk import walsh_angles, walsh_signs
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.network.observables import parity_string
-from braket_evqkan.runs.chain import Probe
+from braket_evqkan.runs.probe import Probe
 
 
 class Slopes(NamedTuple):
@@ -51,9 +51,9 @@ def shifted_probe(probe: Probe, shots: int) -> Probe:
         probe,
         paulis=_strings(probe),
         angles=(start.repeat(copies, axis=0), angles),
-        shots=np.full(len(angles), shots),
+        row_shots=np.full(len(angles), shots),
         rows=(probe.rows[:, None] * copies + np.arange(copies)).ravel(),
-        label=probe.label._replace(purpose="shifted"),
+        purpose="shifted",
         marks=None if probe.marks is None else probe.marks.repeat(copies),
     )
 

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from braket_evqkan.arrays import Array
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.sampler import SurveyError
+from braket_evqkan.devices.sampler import Sampler, SurveyError
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.documents import Document
 from braket_evqkan.errors import InputError
@@ -24,9 +24,8 @@ from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.model import HistoryEntry, Model
 from braket_evqkan.options import Payment
-from braket_evqkan.runs.device import OpenDevice, open_device
-from braket_evqkan.runs.predict import Notes
-from braket_evqkan.runs.survey import SurveyedSite, describe_survey
+from braket_evqkan.runs.sites import Sites
+from braket_evqkan.runs.survey import SurveyedSite
 from braket_evqkan.training.device.checkpoint import (
     Checkpoint,
     read_checkpoint,
@@ -35,6 +34,7 @@ from braket_evqkan.training.device.experiment import Training, TrainingExperimen
 from braket_evqkan.training.device.measured_fit import MeasuredFit
 from braket_evqkan.training.device.objective import ChipFailedError, DeviceObjective
 from braket_evqkan.training.device.optimizers import Optimizer, State, StepSizes
+from braket_evqkan.warning import Notes
 
 log = logging.getLogger(__name__)
 
@@ -199,17 +199,18 @@ def tune(
     if saved and payment.resume is True and not payment.run_id:
         payment = replace(payment, run_id=saved.run_id)
     notes += experiment.table_notes  # The caller has shown them.
-    with open_device(experiment, payment) as device:
-        live, paid = device.experiment, device.paid
-        if paid:
+    with experiment.open(payment) as (live, sampler):
+        if live.profile.paid:
             notes += live.plan.notes  # They have been shown with the estimate.
         else:
             notes.say(live.training.notes() if live.profile.kind == "exact" else live.plan.notes)
-        report = _Trainer(device, experiment.identity, saved, callback, checkpoint).train(notes)
+        report = _Trainer(live, sampler, experiment.identity, saved, callback, checkpoint).train(
+            notes
+        )
         _conclude(report, live.profile, notes)
         trained = _trained_model(experiment.start, report, live.profile)
-        if paid:
-            report.receipt, folder = paid.receipt(), paid.log.folder
+        report.receipt = sampler.receipt()
+        if folder := sampler.folder:
             ModelFile.of(trained).write(folder / MODEL_FILES[report.kept])
             TuningFile(start=fingerprint(experiment.start), **report.to_json()).write(
                 folder / REPORT_FILE
@@ -239,25 +240,29 @@ class _Trainer:
 
     def __init__(
         self,
-        device: OpenDevice[TrainingExperiment],
+        experiment: TrainingExperiment,
+        sampler: Sampler,
         identity: str,
         saved: Checkpoint | None,
         callback: Callback | None,
         path: PathLike | None,
     ) -> None:
-        self._device, self._callback, self._path = device, callback, path
-        run_id = device.paid.run_id if device.paid else None
+        self._experiment, self._sampler = experiment, sampler
+        self._callback, self._path = callback, path
+        run_id = sampler.folder.name if sampler.folder else None
         if saved is None or saved.run_id not in (None, run_id):
-            saved = Checkpoint.at_start(device.experiment.start.params, identity, run_id)
+            saved = Checkpoint.at_start(experiment.start.params, identity, run_id)
         elif saved.history:
             log.info("Resuming after step %d, from %s.", len(saved.history), path)
-        if saved.generator:
-            device.generator.bit_generator.state = saved.generator.model_dump()
-        if device.paid:
-            device.paid.rounds_done = saved.rounds_done
-        self._measurer = device.measurer()
+        if saved.generator and sampler.generator:
+            sampler.generator.bit_generator.state = saved.generator.model_dump()
+        sampler.rounds_done = saved.rounds_done
+        measurer = self._measurer = experiment.measurer(sampler)
         readouts = [counts.unpack() for counts in saved.calibrations]
-        self._measurer.resume(saved.sites, readouts, saved.stage)
+        measurer.sites, measurer.stage = (
+            Sites(measurer.sites.setup, saved.sites, readouts),
+            saved.stage,
+        )
         self._state, self._history = saved.state, list(saved.history)
         # The step and the checkpoint change in one assignment, so that Ctrl-C cannot part them.
         update = {"work": identity, "run_id": run_id, "version": saved.VERSION}
@@ -271,8 +276,8 @@ class _Trainer:
             self._survey(notes)
             params, check = self._optimise()
         except (ChipFailedError, SurveyError):
-            if self._device.paid and (self._measurer.failed or self._history):
-                self._device.paid.leave_unfinished()
+            if self._measurer.failed or self._history:
+                self._sampler.leave_unfinished()
             raise
         finally:
             self._write()
@@ -280,7 +285,7 @@ class _Trainer:
             raise PostselectionError(
                 "No row had a surviving shot in any step, so nothing was learned. Use more shots."
             )
-        experiment = self._device.experiment
+        experiment = self._experiment
         report = TuningReport(
             experiment.profile.name, experiment.settings, params, self._history, check
         )
@@ -289,20 +294,19 @@ class _Trainer:
 
     def _survey(self, notes: Notes) -> None:
         measurer = self._measurer
-        measurer.survey(self._device.experiment.training.rounds_after(self._state.step))
-        notes.say([describe_survey(measurer.sites)] * bool(measurer.sites))
-        notes.warn(measurer.warnings)
+        notes.say(measurer.survey(self._experiment.training.rounds_after(self._state.step)))
+        notes.warn(measurer.sites.warnings)
         self._afford_rest()
 
     def _afford_rest(self) -> None:
         """After each survey, as after a recalibration, stop unless the rest fits the cap."""
-        measurer, training = self._measurer, self._device.experiment.training
-        if len(measurer.sites) > self._sites_priced:
+        measurer, training = self._measurer, self._experiment.training
+        if len(measurer.sites.surveyed) > self._sites_priced:
             measurer.afford(training.rounds_after(self._state.step))
-            self._sites_priced = len(measurer.sites)
+            self._sites_priced = len(measurer.sites.surveyed)
 
     def _optimise(self) -> tuple[Array, Check | None]:
-        experiment = self._device.experiment
+        experiment = self._experiment
         training, start = experiment.training, experiment.start.params
         seed = (
             experiment.options.seed or 0
@@ -325,10 +329,7 @@ class _Trainer:
     def _report(self, state: State, entry: HistoryEntry) -> None:
         self._history.append(entry)
         self._state = state
-        paid, saved = self._device.paid, self._latest[1]
-        generator = None if paid else self._device.generator.bit_generator.state
-        rounds_done = paid.rounds_done if paid else 0
-        self._latest = state.step, saved.after(state, self._measurer, generator, rounds_done)
+        self._latest = state.step, self._latest[1].after(state, self._measurer, self._sampler)
         if time.monotonic() - self._written > SECONDS_BETWEEN_WRITES:
             self._write()
         if self._callback:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.costing import ModelSizes
@@ -30,18 +31,20 @@ def course(rows=100, layers=1, qubits=3, warm_start=False, options=None, **tunin
 )
 def test_circuits_for_each_row_and_step(optimizer, layers, circuits):
     plan = course(layers=layers, optimizer=optimizer, steps=7, batch_size=5).plan()
-    assert plan.circuits == 7 * 5 * circuits
+    assert price_plan(plan).circuits == 7 * 5 * circuits
     assert plan.upper_bound == (layers > 1 or optimizer == "cobyla")
 
 
 def test_the_papers_protocol():
     # Two settings for each of two rounds of features, and one for the output.
     plan = paper_plan(DeviceSetup(find_profile("local"), RunOptions(synthesis="compact")))
-    assert plan.shots == 10 * (1000 * 10 + 50) * 5 * 1000
+    assert price_plan(plan).shots == 10 * (1000 * 10 + 50) * 5 * 1000
 
 
 def test_a_billion_rows_and_the_most_steps_are_only_arithmetic():
-    assert course(10**9, steps=100_000, batch_size=1000).plan().shots == 10**8 * (1000 + 8 * 128)
+    assert price_plan(course(10**9, steps=100_000, batch_size=1000).plan()).shots == 10**8 * (
+        1000 + 8 * 128
+    )
 
 
 @pytest.mark.parametrize(("rows", "training", "checked"), [(4, 2, 2), (12, 7, 5), (400, 336, 64)])

@@ -9,8 +9,8 @@ import pytest
 
 from braket_evqkan import estimate_cost, load
 from braket_evqkan.cli.main import main
-from braket_evqkan.cost.cap import RepeatError
 from braket_evqkan.cost.ledger import Ledger
+from braket_evqkan.cost.repeats import RepeatError
 
 FILES = Path(__file__).with_name("format_1")
 X = np.arange(40).reshape(20, 2) % 7 / 8

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -6,10 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from braket_evqkan import estimate_cost
-from braket_evqkan.cost.batching import Packing
-from braket_evqkan.cost.slots import READOUT_CIRCUITS, Room, lay_out, slots_for
+from braket_evqkan.circuits.shape import Shape
+from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.options import RunOptions
+from braket_evqkan.runs.packing import Packer, pack, slots_for
+from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.site_noise import SiteNoise
 
-RIGETTI, IONQ = Packing(10, 50_000, 100, 1, 200_000, 705), Packing(100, 5000, fee_in_shots=3)
+RIGETTI, IONQ = find_profile("rigetti"), replace(find_profile("ionq"), program_sets=None)
 
 
 def worth(slots, shots, strata):
@@ -31,21 +36,24 @@ def test_a_row_gets_the_fewest_slots_that_are_worth_its_shots(needed, shots, str
     st.sampled_from([RIGETTI, IONQ]),
     st.integers(1, 35),
 )
-def test_every_row_has_room_and_every_bundle_fits_a_task(asked, packing, n_sites):
+def test_every_row_has_room_and_every_batch_fits_a_task(asked, profile, n_sites):
     levels, rows = zip(*sorted(asked.items()), strict=True)
 
-    layouts = lay_out(levels, rows, 4, Room(packing, n_sites, 19 * n_sites, 3 * n_sites, 0.3, 1.5))
+    setup, noise = DeviceSetup(profile, RunOptions()), SiteNoise(n_sites, moments=(1.25, 1.5))
 
-    assert sum((layout.levels for layout in layouts), ()) == levels
-    for one in layouts:
+    packings = pack(Packer(setup, Shape(3, 1, "uniform", "ZZZ", "split"), noise), levels, rows, 4)
+
+    assert sum((packing.levels for packing in packings), ()) == levels
+    for one in packings:
         taken = sum(asked[level] * n for level, n in zip(one.levels, one.slots, strict=True))
-        assert 0 <= one.wide * n_sites - taken < n_sites
-        assert sum(count * size for count, size in one.bundle_sizes) == one.wide
-        assert packing.min_shots <= one.shots <= packing.max_shots
-        if packing is RIGETTI:
-            circuits = one.bundle_sizes[0][1] + one.controls + READOUT_CIRCUITS
-            assert circuits <= 100
-            assert circuits * one.shots <= 200_000
+        assert (
+            0 <= sum(each.repeats * each.size for each in one.batches) * n_sites - taken < n_sites
+        )
+        for batch in one.batches:
+            assert profile.min_shots <= batch.circuit_shots <= profile.max_shots
+            if profile is RIGETTI:
+                assert batch.n_circuits <= 100
+                assert batch.n_circuits * batch.circuit_shots <= 200_000
 
 
 @pytest.mark.parametrize("device", ["ionq", "rigetti"])

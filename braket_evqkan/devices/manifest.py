@@ -5,6 +5,7 @@ resume never depends on planning the same circuits again.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Self
 
 import numpy as np
@@ -14,15 +15,14 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Answers, Layout
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.sites import Site, couplers, places
-from braket_evqkan.documents import Matrix, Stored, Vector
-from braket_evqkan.runs.chain import Probe
+from braket_evqkan.documents import Counting, Matrix, Stored, Vector
 
 # Machines differ in the last digits of an angle.
 _SAME_MARK = 1e-6
 
 
-class CarriedSite(Stored):
-    """A site of a bundle, with the `Answers` of its controls there."""
+class SiteContents(Stored):
+    """A site of a batch, with the `Answers` of its controls there."""
 
     qubits: tuple[NonNegativeInt, ...]
     couplers: tuple[tuple[int, int], ...]
@@ -45,8 +45,8 @@ class CarriedSite(Stored):
         return Answers(self.paulis, np.asarray(self.means), self.paired)
 
 
-class CarriedBundle(Stored):
-    """One request. Its batches are the readout circuits, the controls, and then the rows.
+class BatchContents(Stored):
+    """What a batch carries: the readout circuits, the controls, and then the rows.
 
     Attributes:
         family: The name of its circuits; empty for the readout circuits of a device with no sites.
@@ -59,56 +59,62 @@ class CarriedBundle(Stored):
 
     family: str = ""
     scale: PositiveInt = 1
-    shots: PositiveInt
-    sites: Sequence[CarriedSite] = ()
+    circuit_shots: PositiveInt = Field(alias="shots")
+    sites: Sequence[SiteContents] = ()
     arrangement: NonNegativeInt = 0
     layout: Layout | None = None
     slots: Sequence[Sequence[Annotated[int, Field(ge=-1)]]] = ()
     controls_before: Sequence[NonNegativeInt] = ()
 
 
-class CarriedProbe(Stored):
-    """A `Probe` without its angles. Slots count circuits through the probes of their family."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Label:
+    """What some rows were measured for, which is enough to decode their counts.
 
-    family: str
-    purpose: str
-    chain: NonNegativeInt
-    round: NonNegativeInt
-    paulis: tuple[str, ...]
-    rows: Sequence[NonNegativeInt]
-    marks: Vector
+    `rows` are their numbers among those of this `purpose`, in this `round` of this `chain`.
+    """
 
-    @classmethod
-    def of(cls, probe: Probe) -> Self:
-        marks = np.zeros(len(probe.rows)) if probe.marks is None else probe.marks
-        return cls.model_construct(
-            family=probe.family.name,
-            **probe.label._asdict(),
-            paulis=probe.paulis,
-            rows=probe.rows.tolist(),
-            marks=marks,
-        )
+    purpose: str = "prediction"
+    chain: NonNegativeInt = 0
+    round: NonNegativeInt = 0
+    paulis: tuple[str, ...] = ()
+    rows: Counting = field(default_factory=lambda: np.zeros(0, int))
 
     @property
-    def key(self) -> tuple[object, ...]:
-        return self.family, self.purpose, self.chain, self.round, self.paulis
+    def key(self) -> tuple[str, int, int, tuple[str, ...]]:
+        return self.purpose, self.chain, self.round, self.paulis
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MarkedRows(Label):
+    """`marks` [row] tell a row from others that might get its number in another release.
+
+    Slots count circuits through all the rows of one `family`.
+    """
+
+    family: str
+    marks: Vector
 
 
 class Manifest(Stored):
     """`stage` counts the times that the work has asked for rows. A survey has none."""
 
     stage: NonNegativeInt | None = None
-    probes: Sequence[CarriedProbe] = ()
-    bundles: Sequence[CarriedBundle]
+    probes: Sequence[MarkedRows] = ()
+    batches: Sequence[BatchContents] = Field(alias="bundles")
 
 
-def row_numbers(then: Sequence[CarriedProbe], now: Sequence[CarriedProbe]) -> Array:
+def row_numbers(then: Sequence[MarkedRows], now: Sequence[MarkedRows]) -> Array:
     """For each row of `then`, its number among those of `now`, or -1 if it is not there."""
     starts = np.cumsum([0, *(len(probe.rows) for probe in now)])
     unmatched, found = list(range(len(now))), []
     for old in then:
         found.append(np.full(len(old.rows), -1))
-        if (k := next((k for k in unmatched if now[k].key == old.key), None)) is not None:
+        if (
+            k := next(
+                (k for k in unmatched if (now[k].family, now[k].key) == (old.family, old.key)), None
+            )
+        ) is not None:
             unmatched.remove(k)
             _, was, is_ = np.intersect1d(old.rows, now[k].rows, return_indices=True)
             same = abs(old.marks[was] - now[k].marks[is_]) < _SAME_MARK

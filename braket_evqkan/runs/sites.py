@@ -1,0 +1,176 @@
+"""What is known of a chip's sites during a run: their surveys, and what they have done since."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from braket_evqkan.arrays import Array
+from braket_evqkan.circuits.family import Family
+from braket_evqkan.devices.batch import Batch
+from braket_evqkan.devices.compiler import calibration_circuits
+from braket_evqkan.devices.manifest import BatchContents
+from braket_evqkan.devices.sampler import Reply, SurveyError
+from braket_evqkan.measurement.controls import Controlled
+from braket_evqkan.measurement.counts import Counts
+from braket_evqkan.measurement.health import Healthy
+from braket_evqkan.runs.plan import first_batches, shots_by_family
+from braket_evqkan.runs.probe import Probe
+from braket_evqkan.runs.received import Received, controlled, failed_controls, uncontrolled
+from braket_evqkan.runs.setup import DeviceSetup
+from braket_evqkan.runs.site_noise import SiteNoise, listed_noise
+from braket_evqkan.runs.survey import (
+    Survey,
+    SurveyedSite,
+    describe_survey,
+    least_signal,
+    measured_noise,
+    unreadable,
+)
+
+# Consecutive sites are this far apart in their ranking, so that each row gets good and poor ones.
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Sites:
+    """Where circuits run. `surveyed` has every site that was tried.
+
+    A device that has no noise, or that places the qubits itself, is one site with no survey. If it
+    has noise, `readouts` are the counts of the two readout circuits that stand in for one.
+    """
+
+    def __init__(
+        self,
+        setup: DeviceSetup,
+        surveyed: Sequence[SurveyedSite] = (),
+        readouts: Sequence[Counts] = (),
+    ) -> None:
+        self.setup, self.readouts = setup, readouts
+        self.warnings: list[str] = []
+        self._shots: Mapping[Family, int] = {}
+        self._surveys: dict[Family, Survey] = {}
+        self._readout: list[Batch] = []
+        self._enter(list(surveyed))
+
+    def expect(self, planned: Sequence[Sequence[Probe]]) -> None:
+        """Begin a survey for each family of the `planned` rounds that has had none."""
+        self._shots = {**shots_by_family(planned), **self._shots}
+        if not self.setup.surveys:
+            self._readout = (
+                [] if self.readouts or not planned else first_batches(self.setup, planned)
+            )
+            return
+        for family, total in self._shots.items():
+            if family not in self._surveys and not self._tried(family):
+                self._surveys[family] = Survey(self.setup, family, total)
+
+    @property
+    def is_searching(self) -> bool:
+        return bool(self._readout) or any(each.next_sites for each in self._surveys.values())
+
+    def surveys(self) -> list[Batch]:
+        """What the search for sites has still to run."""
+        readout = partial(calibration_circuits, profile=self.setup.profile, native=False)
+        return [
+            *(batch.filled([readout(range(batch.qubits))]) for batch in self._readout),
+            *(survey.batch() for survey in self._surveys.values() if survey.next_sites),
+        ]
+
+    def take_survey(self, contents: BatchContents, reply: Reply) -> None:
+        if not contents.family:
+            [self.readouts], self._readout = reply, []
+            if qubits := unreadable(self.readouts[0]):
+                self.warnings.append(
+                    f"Qubits {qubits} hardly told 0 from 1 in the readout circuits. Do not trust "
+                    "these results."
+                )
+        for family, survey in self._surveys.items():
+            if family.name == contents.family:
+                survey.absorb(contents, reply)
+                others = [s for s in self.surveyed if s.outdated or s.family != family.name]
+                self._enter([*others, *survey.verdicts()])
+
+    def take_rows(self, contents: BatchContents, reply: Reply) -> Received:
+        """Judge a batch by its controls. A site that has died or clearly weakened is given up."""
+        if not contents.controls_before:
+            return uncontrolled(contents, reply, self.readouts)
+        setup, numbers = self.setup, self._numbers(contents)
+        self._surveys = {f: s for f, s in self._surveys.items() if f.name != contents.family}
+        judged = not setup.profile.own_device and self.surveyed[numbers[0]].verdict != "last resort"
+        found = controlled(contents, reply, self._health(contents), len(setup.scales) == 1, judged)
+        if not judged:
+            return found
+        least = sum(least_signal(setup, f) for f in self._shots if f.name == contents.family)
+        number_of = {site.layout: k for site, k in zip(contents.sites, numbers, strict=True)}
+        failed = {numbers[place] for place in found.dead_sites}
+        weak = set()
+        for reading in found.readings:
+            seen, number = reading.calibration, number_of[reading.layout]
+            floor = min(least, self.surveyed[number].signal) ** contents.scale
+            if isinstance(seen, Controlled) and seen.signal + 3 * seen.signal_stderr < floor:
+                weak.add(number)
+        if failed := failed | weak:
+            numbered = enumerate(self.surveyed)
+            self._enter(
+                [site.judged("failed later") if k in failed else site for k, site in numbered]
+            )
+        readings = [each for each in found.readings if number_of[each.layout] not in weak]
+        return found._replace(readings=readings)
+
+    def failed_controls(self, contents: BatchContents, reply: Reply) -> Array:
+        return failed_controls(contents, self._health(contents), reply)
+
+    def working(self, family: Family) -> list[SurveyedSite]:
+        """The sites that run `family`, in the order in which slots are filled."""
+        used = [site for site in self._tried(family) if site.verdict in ("used", "last resort")]
+        used.sort(key=lambda site: site.noise)
+        return [used[k] for k in np.argsort(np.arange(len(used)) * _GOLDEN % 1)]
+
+    def noise(self, family: Family) -> SiteNoise:
+        """What the survey found for `family`, or else what the device lists."""
+        if family not in self._site_noises:
+            sites = self.working(family)
+            found = measured_noise(sites) if sites else listed_noise(self.setup, family)
+            self._site_noises[family] = found
+        return self._site_noises[family]
+
+    def require_some(self) -> None:
+        """Where no site works, a paid run stops. A free one takes the best, and gets a warning."""
+        for family in self._shots:
+            if not (sites := self._tried(family)) or any(site.in_use for site in sites):
+                continue
+            best = max(sites, key=lambda site: site.signal)
+            problem = (
+                f"No site of {self.setup.profile.name} works for these circuits. "
+                f"{describe_survey(sites)} The best had {max(best.signal, 0):.0%} of the signal."
+            )
+            if self.setup.profile.paid:
+                raise SurveyError(problem + family.advice)
+            used = "It was used all the same, where a paid run would stop."
+            self.warnings.append(f"{problem} {used}")
+            self._enter([s.judged("last resort") if s is best else s for s in self.surveyed])
+
+    def start_over(self, setup: DeviceSetup) -> None:
+        """The device has changed or failed, so every family is surveyed again."""
+        self.setup, self._surveys = setup, {}
+        self._enter([site.model_copy(update={"outdated": True}) for site in self.surveyed])
+        self.expect([])
+
+    def _health(self, contents: BatchContents) -> list[Healthy]:
+        """What each site of a batch should give, by its latest survey."""
+        keys = [(number, contents.scale) for number in self._numbers(contents)]
+        for number, scale in set(keys).difference(self._healthy):
+            self._healthy[number, scale] = self.surveyed[number].healthy(scale)
+        return [self._healthy[key] for key in keys]
+
+    def _tried(self, family: Family) -> list[SurveyedSite]:
+        return [site for site in self.surveyed if site.family == family.name and not site.outdated]
+
+    def _numbers(self, contents: BatchContents) -> list[int]:
+        latest = {s.qubits: k for k, s in enumerate(self.surveyed) if s.family == contents.family}
+        return [latest[site.qubits] for site in contents.sites]
+
+    def _enter(self, sites: list[SurveyedSite]) -> None:
+        self.surveyed = sites
+        self._site_noises: dict[Family, SiteNoise] = {}
+        self._healthy: dict[tuple[int, int], Healthy] = {}
