@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from braket_evqkan.cost.estimate import CostEstimate
     from braket_evqkan.cost.repeats import RepeatError
     from braket_evqkan.devices.check import CircuitError
-    from braket_evqkan.devices.executor import DeviceError
     from braket_evqkan.devices.sampler import SurveyError
+    from braket_evqkan.devices.tasks import DeviceError
     from braket_evqkan.errors import (
         DataWarning,
         EVQKANError,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from braket_evqkan.estimators.regressor import EVQKANRegressor
     from braket_evqkan.jobs import JobError
     from braket_evqkan.journal import BusyError
-    from braket_evqkan.measurement.postselection import PostselectionError, postselect
+    from braket_evqkan.measurement.decoder import PostselectionError, postselect
     from braket_evqkan.model.analysis import EntanglementSummary
     from braket_evqkan.progress import show_progress
     from braket_evqkan.runs.prediction import OutOfReachError
@@ -48,7 +48,7 @@ else:
         "ClassificationResult": "runs.result",
         "CostEstimate": "cost.estimate",
         "DataWarning": "errors",
-        "DeviceError": "devices.executor",
+        "DeviceError": "devices.tasks",
         "EVQKANClassifier": "estimators.classifier",
         "EVQKANError": "errors",
         "EVQKANRegressor": "estimators.regressor",
@@ -58,7 +58,7 @@ else:
         "JobError": "jobs",
         "MissingExtra": "errors",
         "OutOfReachError": "runs.prediction",
-        "PostselectionError": "measurement.postselection",
+        "PostselectionError": "measurement.decoder",
         "RepeatError": "cost.repeats",
         "ResultWarning": "errors",
         "RunResult": "runs.result",
@@ -72,7 +72,7 @@ else:
         "estimate_cost": "estimators.costing",
         "load": "estimators.loading",
         "plan_budget": "estimators.costing",
-        "postselect": "measurement.postselection",
+        "postselect": "measurement.decoder",
         "read_table": "tables",
         "run_circuits": "estimators.own_circuits",
         "show_progress": "progress",

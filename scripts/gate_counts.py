@@ -7,8 +7,8 @@ from pages import add_write_option, publish, table
 from braket_evqkan.circuits.batch import CircuitBatch
 from braket_evqkan.circuits.shape import SYNTHESES, Shape
 from braket_evqkan.devices.compiler import compile_shape
-from braket_evqkan.devices.placement import estimated_fidelity
 from braket_evqkan.devices.profile import Profile, find_profile
+from braket_evqkan.devices.routing import estimated_fidelity
 
 
 def circuit(profile: Profile, synthesis: str, n_layers: int, n_qubits: int) -> CircuitBatch:

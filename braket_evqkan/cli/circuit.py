@@ -128,8 +128,7 @@ def _draw(entries: "list[RowCircuit]") -> None:
 def _export(
     entries: "list[RowCircuit]", folder: str, dialect: str | None, inputs: list[str | None]
 ) -> None:
-    from braket_evqkan.circuits.batch import CircuitBatch
-    from braket_evqkan.circuits.standard_qasm import standard_qasm
+    from braket_evqkan.circuits.batch import CircuitBatch, standard_qasm
 
     write = standard_qasm if dialect == "standard" else CircuitBatch.to_openqasm
     programs = [f"{write(entry.circuit)[0]}\n// {entry.caption}\n" for entry in entries]
@@ -157,8 +156,8 @@ def _figures(
 ) -> dict[str, Any]:
     """Counts for the largest of a row's circuits, and the reason if the device would refuse it."""
     from braket_evqkan.devices.check import check_circuits
-    from braket_evqkan.devices.placement import estimated_fidelity
     from braket_evqkan.devices.profile import find_profile
+    from braket_evqkan.devices.routing import estimated_fidelity
 
     profile = find_profile(device)
     figures: dict[str, Any] = {"device": device, "synthesis": synthesis}

@@ -292,7 +292,7 @@ def with_roles(
 ) -> "tuple[FitArguments, Order | None]":
     """Take the columns of weights, groups and order from among the features."""
     from braket_evqkan.estimators.holdout import FitArguments, Order
-    from braket_evqkan.estimators.row_weights import as_groups, as_weights
+    from braket_evqkan.estimators.inputs import as_groups, as_weights
 
     weight, group, order = (_column(X, name) for name in (args.weight, args.group, args.order_by))
     taken = [weight, group, order if args.order_by in args.drop else None]
@@ -303,8 +303,7 @@ def with_roles(
 
 def _read_test(args: argparse.Namespace, train: "FitArguments", classify: bool) -> "FitArguments":
     from braket_evqkan.estimators.holdout import FitArguments
-    from braket_evqkan.estimators.inputs import target_names
-    from braket_evqkan.estimators.row_weights import as_weights
+    from braket_evqkan.estimators.inputs import as_weights, target_names
     from braket_evqkan.tables import Schema, find_columns
 
     with about_file(args.data):

@@ -18,7 +18,7 @@ from braket_evqkan.cost.ledger import Ledger, RunSummary
 from braket_evqkan.devices.check import CircuitError
 from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.errors import InputError, option
-from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.measurement.decoder import PostselectionError
 from braket_evqkan.money import ZERO, dollars, exactly
 from braket_evqkan.options import Payment, RunOptions
 from braket_evqkan.progress import progress

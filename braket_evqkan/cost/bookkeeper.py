@@ -20,7 +20,7 @@ from braket.aws import AwsSession
 from braket_evqkan.cost.ledger import OPEN_STATES, RunLog, RunState, TaskState, start_of
 from braket_evqkan.cost.round_tasks import RoundTasks
 from braket_evqkan.devices.aws import AwsExecutor, account_of, open_session
-from braket_evqkan.devices.executor import (
+from braket_evqkan.devices.tasks import (
     DeviceError,
     RejectedError,
     RequestError,

@@ -13,14 +13,14 @@ from braket_evqkan.cost.exposure import Exposure
 from braket_evqkan.cost.ledger import Task, TaskState
 from braket_evqkan.cost.prices import Price, circuit_seconds
 from braket_evqkan.cost.round_tasks import RoundTasks
-from braket_evqkan.devices.executor import (
+from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.tasks import (
     DeviceError,
     Histogram,
     RejectedError,
     RequestError,
     UnavailableError,
 )
-from braket_evqkan.devices.profile import Profile
 from braket_evqkan.money import ZERO
 from braket_evqkan.progress import progress
 

@@ -27,8 +27,8 @@ from pydantic import (
 
 from braket_evqkan.cost.prices import Price
 from braket_evqkan.devices.catalog import ARNS
-from braket_evqkan.devices.executor import EndState, Histogram
 from braket_evqkan.devices.manifest import Manifest
+from braket_evqkan.devices.tasks import EndState, Histogram
 from braket_evqkan.documents import Document, Stored
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.files import PathLike

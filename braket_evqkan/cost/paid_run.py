@@ -40,10 +40,10 @@ from braket_evqkan.devices.aws import (
 )
 from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.check import check_circuits
-from braket_evqkan.devices.executor import DeviceError
 from braket_evqkan.devices.manifest import Manifest, MarkedRows
 from braket_evqkan.devices.profile import Profile
 from braket_evqkan.devices.sampler import Sampled, Sampler, SurveyError, manifest_of
+from braket_evqkan.devices.tasks import DeviceError
 from braket_evqkan.devices.windows import Windows
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.journal import BusyError

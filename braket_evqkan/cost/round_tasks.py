@@ -15,9 +15,9 @@ from braket_evqkan.cost.ledger import Segment, StoredRound, Task
 from braket_evqkan.cost.prices import Price
 from braket_evqkan.devices.batch import Batch, Reply
 from braket_evqkan.devices.check import CircuitError, check_circuits
-from braket_evqkan.devices.executor import DeviceError, Histogram, TaskPayload
 from braket_evqkan.devices.manifest import Manifest
 from braket_evqkan.devices.profile import Profile
+from braket_evqkan.devices.tasks import DeviceError, Histogram, TaskPayload
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.money import ZERO
 

@@ -29,19 +29,20 @@ from braket.error_mitigation import Debias
 from braket.ir.openqasm import Program, ProgramSet
 
 from braket_evqkan.devices.catalog import vendor_of
-from braket_evqkan.devices.executor import (
+from braket_evqkan.devices.tasks import (
     DeviceError,
     FoundTask,
+    Grouping,
     RejectedError,
     RequestError,
+    ResultReader,
     TaskOutcome,
     TaskPayload,
     TaskSearch,
     UnavailableError,
 )
-from braket_evqkan.devices.results import Grouping, ResultReader
-from braket_evqkan.devices.spending import SpendingLimit, explain_refusal
 from braket_evqkan.errors import option
+from braket_evqkan.money import ZERO, dollars, exactly
 from braket_evqkan.options import Payment
 
 log = logging.getLogger(__name__)
@@ -94,6 +95,8 @@ _TOKEN_TAKEN = (
     "task is billed, and no second one was made. Resume the run to collect it; AWS may need a few "
     "minutes to list it."
 )
+
+_WHOSE = "Your AWS account's own spending limit on this device"
 
 
 @contextmanager
@@ -267,6 +270,40 @@ def describe_device(session: AwsSession, arn: str) -> LiveDevice:
     return LiveDevice(arn, reply["deviceStatus"], json.loads(reply["deviceCapabilities"]))
 
 
+@dataclass(frozen=True)
+class SpendingLimit:
+    """`used` counts queued tasks too. AWS takes tasks from `start` to `end`; `now` is its time."""
+
+    amount: Decimal
+    used: Decimal
+    start: datetime
+    end: datetime
+    now: datetime
+
+    @property
+    def left(self) -> Decimal:
+        return max(self.amount - self.used, ZERO)
+
+    @property
+    def is_open(self) -> bool:
+        return self.start <= self.now <= self.end
+
+    def obstacle(self, needed: Decimal | None = None) -> str:
+        """Say why work that costs `needed` cannot run, and the fix."""
+        if not self.is_open:
+            start, end = (f"{at.astimezone(UTC):%Y-%m-%d %H:%M}" for at in (self.start, self.end))
+            fix = "Wait until then, or change" if self.now < self.start else "Extend"
+            return (
+                f"{_WHOSE} allows tasks only from {start} to {end} UTC, whatever its amount. "
+                f"{fix} its time period in the Braket console."
+            )
+        work = f", and the work is expected to cost another {dollars(needed)}" if needed else ""
+        return (
+            f"{_WHOSE} has {exactly(self.left)} left of {exactly(self.amount)}{work}. "
+            f"Raise it in the Braket console: {option('max_cost')} does not change it."
+        )
+
+
 def spending_limit(session: AwsSession, arn: str) -> SpendingLimit | None:
     """The account's limit on the device `arn`, if it has one and this user may read it."""
     client = session.braket_client
@@ -401,7 +438,7 @@ class AwsExecutor:
 
     def _explained(self, refusal: RejectedError) -> RejectedError:
         if refusal.code == "ConflictException":
-            # Being in doubt, the task stays on the books and is searched for.
+            # Being unconfirmed, the task stays on the books and is searched for.
             return RejectedError(f"{refusal} {_TOKEN_TAKEN}", refusal.code, unconfirmed=True)
         limit = (
             None if self.payment.reservation_arn else spending_limit(self.session, self.device_arn)
@@ -423,3 +460,16 @@ class AwsExecutor:
         mitigation = {"errorMitigation": Debias().serialize()} if self.payment.debias else {}
         schema = resolve_name(f"braket.device_schema.{vendor.parameters}")
         return schema(paradigmParameters=paradigm, **mitigation).json(exclude_none=True)
+
+
+def explain_refusal(words: str, limit: SpendingLimit | None) -> str:
+    """What to add to the `words` in which AWS refused a task, if the `limit` may be the cause."""
+    blamed = "spending limit" in words.lower()
+    if limit and (blamed or not limit.is_open):
+        return limit.obstacle()
+    if blamed:
+        return (
+            f"{_WHOSE} has too little left, or is outside its time period. Check both in the "
+            f"Braket console: {option('max_cost')} does not change it."
+        )
+    return ""

@@ -14,9 +14,8 @@ from braket_evqkan.circuits.gates import Gate, rotation
 from braket_evqkan.circuits.rewrite import expand
 from braket_evqkan.devices import native as writers
 from braket_evqkan.devices.check import check_width
-from braket_evqkan.devices.placement import best_nodes
 from braket_evqkan.devices.profile import Profile
-from braket_evqkan.devices.routing import Route, route
+from braket_evqkan.devices.routing import Route, best_nodes, route
 from braket_evqkan.errors import InputError, require_count
 
 MAX_FOLD = 99

@@ -14,7 +14,7 @@ import numpy as np
 from braket_evqkan.circuits.batch import CircuitBatch, WideBatch
 from braket_evqkan.devices.chip import Chip, Edge, edge
 from braket_evqkan.devices.compiler import Template
-from braket_evqkan.devices.placement import Load, embed
+from braket_evqkan.devices.routing import Load, embed
 
 # Placements that are kept for each physical qubit that could be the circuit's busiest.
 _PLACEMENTS = 24

@@ -28,13 +28,14 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Layout
 from braket_evqkan.errors import Caution, DataWarning, InputError, option
 from braket_evqkan.estimators.inputs import (
+    as_groups,
     as_real_values,
     as_table,
+    as_weights,
     refuse_codes,
     row_index,
     target_names,
 )
-from braket_evqkan.estimators.row_weights import as_groups, as_weights
 from braket_evqkan.files import PathLike
 from braket_evqkan.model import analysis
 from braket_evqkan.model.file import ModelFile, fingerprint

@@ -9,8 +9,13 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.estimators.base import EVQKAN, Data
-from braket_evqkan.estimators.inputs import as_input_errors, as_labels, refuse_distinct_labels
-from braket_evqkan.estimators.row_weights import ClassWeight, with_class_weight
+from braket_evqkan.estimators.inputs import (
+    ClassWeight,
+    as_input_errors,
+    as_labels,
+    refuse_distinct_labels,
+    with_class_weight,
+)
 from braket_evqkan.model.heads import ClassificationHead
 from braket_evqkan.model.presets import Hyperparameters
 from braket_evqkan.runs.result import ClassificationResult

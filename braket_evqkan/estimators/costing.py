@@ -15,7 +15,7 @@ from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import InputError, option, require_count
 from braket_evqkan.estimators.base import EVQKAN, Data
 from braket_evqkan.estimators.rivals.quantum import QuantumRival
-from braket_evqkan.measurement.probabilities import Z95
+from braket_evqkan.measurement.estimate import Z95
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.heads import RegressionHead
 from braket_evqkan.model.held_out import ClassScore, RegressionScore

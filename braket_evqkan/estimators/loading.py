@@ -2,8 +2,7 @@
 
 from braket_evqkan.estimators.classifier import EVQKANClassifier
 from braket_evqkan.estimators.regressor import EVQKANRegressor
-from braket_evqkan.estimators.rivals.chain import RivalFile
-from braket_evqkan.estimators.rivals.quantum import QuantumRival
+from braket_evqkan.estimators.rivals.quantum import QuantumRival, RivalFile
 from braket_evqkan.files import PathLike
 from braket_evqkan.model.file import ModelFile
 from braket_evqkan.model.model import Model

@@ -23,10 +23,9 @@ from braket_evqkan.files import PathLike
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.options import RunKeywords, RunOptions, spelled_out
 from braket_evqkan.paulis import PauliSum, group_paulis, strings_of, weights_of
-from braket_evqkan.runs.chain import Chain, Round, Setting
+from braket_evqkan.runs.chain import Chain, Predictor, Round, Setting
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.prediction import PredictionExperiment
-from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup, resolve
 

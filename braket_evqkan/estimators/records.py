@@ -4,11 +4,11 @@ from pathlib import Path
 
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.own_circuits import CircuitOutlines, OwnCircuits
-from braket_evqkan.estimators.rivals.chain import RivalChain, RivalFile
+from braket_evqkan.estimators.rivals.quantum import RivalChain, RivalFile
 from braket_evqkan.files import PathLike
 from braket_evqkan.model.file import ModelFile
 from braket_evqkan.model.predictor import ModelPredictor
-from braket_evqkan.runs.predictor import Predictor
+from braket_evqkan.runs.chain import Predictor
 from braket_evqkan.runs.record import RunRecord
 from braket_evqkan.runs.result import RunResult
 

@@ -49,11 +49,7 @@ from braket_evqkan.devices.aws import (
     require_spending_room,
     time_of,
 )
-from braket_evqkan.devices.executor import (
-    DeviceError,
-    RequestError,
-    UnavailableError,
-)
+from braket_evqkan.devices.tasks import DeviceError, RequestError, UnavailableError
 from braket_evqkan.documents import Stored
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.files import write_atomically

@@ -9,7 +9,7 @@ from braket.aws import AwsQuantumJob, AwsSession
 from braket.jobs.logs import log_stream
 
 from braket_evqkan.devices.aws import QUOTA, plain_errors, search, time_of
-from braket_evqkan.devices.executor import DeviceError, RejectedError, UnavailableError
+from braket_evqkan.devices.tasks import DeviceError, RejectedError, UnavailableError
 from braket_evqkan.errors import option
 
 

@@ -1,4 +1,4 @@
-"""When a chip, or one of its sites, worked: told from controls that lie all through a bundle.
+"""When a chip, or one of its sites, worked: told from controls that lie all through a batch.
 
 Each control is evidence for one of two states. A working site gives the signal that its survey
 found, and a dead one gives none. The likeliest history is found by Viterbi's method.
@@ -10,9 +10,9 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Answers, Layout
+from braket_evqkan.measurement.controls import score_outcomes, supports
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.readout import Readout
-from braket_evqkan.measurement.scores import score_outcomes, supports
 
 # The log odds against a change of state between two controls. Shot noise alone then raises a false
 # alarm less than once in e⁹, about 8,000, controls.

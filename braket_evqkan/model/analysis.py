@@ -14,8 +14,8 @@ from braket_evqkan.errors import require_choice
 from braket_evqkan.model.heads import RegressionHead
 from braket_evqkan.model.model import Model, Prepared
 from braket_evqkan.network import Network, TrainedNetwork, postselected_states
+from braket_evqkan.network.architecture import sparse_entries
 from braket_evqkan.network.chunks import map_chunks
-from braket_evqkan.network.observables import sparse_entries
 from braket_evqkan.warning import warn
 
 # Outputs that move by less than this share of their spread have moved by next to nothing.

@@ -9,15 +9,19 @@ import pandas as pd
 from pydantic import JsonValue
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.measurement.estimate import Estimate
-from braket_evqkan.measurement.probabilities import allowed_stderr, log_odds, probability_stderr
+from braket_evqkan.measurement.estimate import (
+    Estimate,
+    allowed_stderr,
+    log_odds,
+    probability_stderr,
+)
 from braket_evqkan.model.chain import NetworkChain, RowCircuit
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.heads import ClassificationHead, RegressionHead
 from braket_evqkan.model.intervals import NO_INTERVALS, flat_rows_notes
 from braket_evqkan.model.model import Model, Table
+from braket_evqkan.runs.chain import Predictor
 from braket_evqkan.runs.prediction import PredictionExperiment
-from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.result import ClassificationResult, Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup
 

@@ -9,8 +9,13 @@ import numpy as np
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.network import Network, PauliSum
-from braket_evqkan.network.architecture import MAX_PARAMS, MAX_QUBITS, MIN_QUBITS
-from braket_evqkan.network.observables import parity_string, value_range
+from braket_evqkan.network.architecture import (
+    MAX_PARAMS,
+    MAX_QUBITS,
+    MIN_QUBITS,
+    parity_string,
+    value_range,
+)
 
 PRESETS = ("default", "paper")
 MAX_OUTPUTS = 1024

@@ -20,9 +20,9 @@ from braket_evqkan.network.architecture import (
     encoding_angles,
     product_states,
     pull_start,
+    sparse_entries,
 )
 from braket_evqkan.network.chunks import map_chunks
-from braket_evqkan.network.observables import sparse_entries
 from braket_evqkan.paulis import PauliSum
 
 _TAPE_BYTES = 1 << 21

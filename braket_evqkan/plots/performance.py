@@ -21,7 +21,7 @@ from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.loading import Estimator
 from braket_evqkan.estimators.records import analyse_record, predictor_of
 from braket_evqkan.files import PathLike
-from braket_evqkan.measurement.probabilities import Z95
+from braket_evqkan.measurement.estimate import Z95
 from braket_evqkan.model.heads import RegressionHead
 from braket_evqkan.model.held_out import RegressionScore
 from braket_evqkan.model.model import Model, Prepared

@@ -11,12 +11,11 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.circuits.family import Family, Layout
 from braket_evqkan.devices.manifest import Label
 from braket_evqkan.devices.simulator import draw_shots
-from braket_evqkan.measurement.bias import RemainingBias
+from braket_evqkan.measurement.controls import supports
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.decoder import Reading, decode
 from braket_evqkan.measurement.estimate import Estimate
-from braket_evqkan.measurement.mitigation import extrapolate
-from braket_evqkan.measurement.scores import supports
+from braket_evqkan.measurement.mitigation import RemainingBias, extrapolate
 from braket_evqkan.runs.probe import Probe, by_family, shots_per_circuit
 from braket_evqkan.runs.setup import NO_DEVICE
 from braket_evqkan.runs.sites import Sites

@@ -14,10 +14,10 @@ from braket_evqkan.circuits.family import Family
 from braket_evqkan.cost.estimate import Plan
 from braket_evqkan.devices.sampler import SurveyError
 from braket_evqkan.errors import InputError, option, require_count
+from braket_evqkan.measurement.decoder import PostselectionError
 from braket_evqkan.measurement.mitigation import extrapolation_weights
-from braket_evqkan.measurement.postselection import PostselectionError
 from braket_evqkan.options import DEFAULT_SHOTS, MAX_SHOTS, RunOptions
-from braket_evqkan.runs.chain import Chain, evaluate_all, made_up_rows, reference_rows
+from braket_evqkan.runs.chain import Chain, Predictor, evaluate_all, made_up_rows, reference_rows
 from braket_evqkan.runs.experiment import (
     MAX_ROWS,
     MIN_EXPECTED_KEPT,
@@ -28,7 +28,6 @@ from braket_evqkan.runs.experiment import (
 )
 from braket_evqkan.runs.plan import plan_of
 from braket_evqkan.runs.precision import ENOUGH_KEPT, MAX_BIAS_SHARE, forecast_shots, shots_needed
-from braket_evqkan.runs.predictor import Predictor
 from braket_evqkan.runs.probe import alike, shot_levels, shots_per_circuit
 from braket_evqkan.runs.result import Rows
 from braket_evqkan.runs.schedule import ASSUMED_ACCEPTANCE, MAX_CONTROL_ROWS, Schedule

@@ -11,7 +11,7 @@ from scipy.special import bdtr, chdtrc
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.display import Displayed, View, where_run
-from braket_evqkan.measurement.probabilities import Z95
+from braket_evqkan.measurement.estimate import Z95
 from braket_evqkan.runs.survey import SurveyedSite
 from braket_evqkan.tables import name_rows
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.measurement.bias import bias_factor
 from braket_evqkan.measurement.estimate import Estimate, join_quantities
-from braket_evqkan.measurement.mitigation import Recalibration
+from braket_evqkan.measurement.mitigation import Recalibration, bias_factor
 from braket_evqkan.progress import progress
 from braket_evqkan.runs.chain import Chain, Round, Setting, evaluate_all
 from braket_evqkan.runs.measurer import ExactMeasurer, Measurer

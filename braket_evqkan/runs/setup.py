@@ -10,8 +10,8 @@ from braket_evqkan.cost.prices import QPU_TASK_FEE, usage
 from braket_evqkan.cost.terms import resolve_profile
 from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.compiler import Template, compile_shape, is_native
-from braket_evqkan.devices.placement import estimated_fidelity
 from braket_evqkan.devices.profile import Profile, find_profile
+from braket_evqkan.devices.routing import estimated_fidelity
 from braket_evqkan.options import Payment, RunOptions, pick
 
 # With fewer shots than this in a slot, its scatter says little about its error.

@@ -12,8 +12,8 @@ from braket_evqkan.circuits.family import Family, Layout
 from braket_evqkan.devices.compiler import Template
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.sites import Site, couplers, pack_sites, places
-from braket_evqkan.measurement.bias import RemainingBias
 from braket_evqkan.measurement.controls import MIN_SIGNAL
+from braket_evqkan.measurement.mitigation import RemainingBias
 from braket_evqkan.runs.setup import DeviceSetup
 
 # The errors of a one-qubit gate, a two-qubit gate and a readout, where a device lists none.

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from braket_evqkan.circuits.shape import SYNTHESES, Shape
-from braket_evqkan.circuits.walk import walsh_angles, walsh_signs
+from braket_evqkan.circuits.shape import SYNTHESES, Shape, walsh_angles, walsh_signs
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import probabilities
 from braket_evqkan.errors import InputError

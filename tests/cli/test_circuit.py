@@ -6,9 +6,8 @@ import pytest
 from braket.circuits import Circuit
 
 from braket_evqkan import EVQKANRegressor
-from braket_evqkan.circuits.batch import CircuitBatch
+from braket_evqkan.circuits.batch import CircuitBatch, standard_qasm
 from braket_evqkan.circuits.gates import Gate, braket_operator
-from braket_evqkan.circuits.standard_qasm import standard_qasm
 from braket_evqkan.cli.main import main
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.devices.simulator import probabilities

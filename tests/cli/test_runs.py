@@ -14,7 +14,7 @@ from braket_evqkan.cost import dispatch, ledger
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.repeats import RepeatError
-from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.tasks import DeviceError
 from braket_evqkan.errors import InputError
 from tests.cost.paid_work import run_work
 from tests.fake_aws.rules import IONQ, AwsError

@@ -11,7 +11,7 @@ from braket_evqkan.cost.bookkeeper import cancel_run
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.batch import Batch
-from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.tasks import DeviceError
 from tests.cost.paid_work import batch_of, opened
 from tests.fake_aws.rules import IONQ, RIGETTI
 from tests.fake_aws.service import Failure

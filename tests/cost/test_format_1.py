@@ -10,7 +10,7 @@ import pytest
 from braket_evqkan.cli.main import main
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.repeats import RepeatError
-from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.tasks import DeviceError
 from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import list_jobs, open_job
 from braket_evqkan.jobs.work import Work

@@ -14,7 +14,7 @@ from braket_evqkan.cost.ledger import Ledger, RunState
 from braket_evqkan.cost.paid_run import open_paid_run
 from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.devices.batch import Batch
-from braket_evqkan.devices.executor import DeviceError, TaskPayload
+from braket_evqkan.devices.tasks import DeviceError, TaskPayload
 from braket_evqkan.errors import InputError
 from braket_evqkan.journal import BusyError
 from braket_evqkan.options import Payment

@@ -12,7 +12,7 @@ from braket_evqkan.cost import dispatch
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger, new_run_id
 from braket_evqkan.devices.aws import THROTTLED_TRIES
-from braket_evqkan.devices.executor import DeviceError, UnavailableError
+from braket_evqkan.devices.tasks import DeviceError, UnavailableError
 from braket_evqkan.errors import InputError
 from tests.cost.paid_work import batch_of, numbered, opened, run_work
 from tests.fake_aws.rules import RIGETTI, AwsError

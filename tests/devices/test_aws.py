@@ -8,8 +8,8 @@ import pytest
 from braket_evqkan.cli.main import main
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.aws import AwsExecutor, open_session, require_spending_room
-from braket_evqkan.devices.executor import DeviceError, RejectedError, TaskPayload
 from braket_evqkan.devices.profile import find_profile
+from braket_evqkan.devices.tasks import DeviceError, RejectedError, TaskPayload
 from braket_evqkan.options import Payment
 from tests.cost.paid_work import run_work
 from tests.fake_aws.rules import IONQ, RIGETTI, AwsError

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from braket_evqkan.circuits.shape import SYNTHESES, Shape
 from braket_evqkan.devices.check import check_circuits
 from braket_evqkan.devices.compiler import compile_shape
-from braket_evqkan.devices.placement import estimated_fidelity
 from braket_evqkan.devices.profile import Profile, find_profile
+from braket_evqkan.devices.routing import estimated_fidelity
 from braket_evqkan.errors import InputError
 from tests.circuits.outcomes import (
     expected_outcomes,

@@ -20,7 +20,7 @@ import braket_evqkan
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.devices.aws import AwsExecutor, open_session
 from braket_evqkan.devices.catalog import LISTINGS, builtin_document
-from braket_evqkan.devices.executor import TaskPayload
+from braket_evqkan.devices.tasks import TaskPayload
 from braket_evqkan.paper.tasks import fitting_task
 from tests.circuits.outcomes import DOCUMENTS
 from tests.fake_aws.circuits import parse

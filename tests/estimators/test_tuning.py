@@ -10,7 +10,7 @@ import pytest
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, load
 from braket_evqkan.errors import InputError
-from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.measurement.decoder import PostselectionError
 from braket_evqkan.training.device import tuning as trainer
 from braket_evqkan.training.device.checkpoint import Checkpoint
 from tests.devices.chips import even_emulator

@@ -13,7 +13,7 @@ from braket_evqkan.cli.main import main
 from braket_evqkan.cost.cap import CapError
 from braket_evqkan.cost.ledger import Ledger, TaskState
 from braket_evqkan.cost.repeats import RepeatError
-from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.tasks import DeviceError
 from braket_evqkan.errors import InputError
 from braket_evqkan.jobs import list_jobs, open_job, prediction_job, training_job
 from braket_evqkan.jobs.job import JobError

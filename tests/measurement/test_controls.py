@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from braket_evqkan.circuits.family import Answers, Layout
 from braket_evqkan.circuits.shape import Shape
-from braket_evqkan.measurement.bias import bias_factor
 from braket_evqkan.measurement.controls import Controlled
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.decoder import Reading, decode
 from braket_evqkan.measurement.estimate import Estimate
+from braket_evqkan.measurement.mitigation import bias_factor
 from braket_evqkan.measurement.readout import Readout
 
 SHAPE, LAYOUT = Shape(2, 1, "uniform", "ZZ", "split"), Layout((0, None), (1,))

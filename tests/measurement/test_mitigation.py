@@ -10,8 +10,8 @@ from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.controls import Calibration
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.decoder import Reading, decode
+from braket_evqkan.measurement.estimate import allowed_stderr, probability_stderr
 from braket_evqkan.measurement.mitigation import Recalibration, extrapolate
-from braket_evqkan.measurement.probabilities import allowed_stderr, probability_stderr
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.paulis import group_paulis
 

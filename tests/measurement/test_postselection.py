@@ -10,7 +10,7 @@ from scipy.stats import binom
 from braket_evqkan import ResultWarning
 from braket_evqkan.errors import InputError
 from braket_evqkan.measurement.counts import Counts
-from braket_evqkan.measurement.postselection import PostselectionError, postselect
+from braket_evqkan.measurement.decoder import PostselectionError, postselect
 
 
 def test_qubits_are_found_through_the_results_own_order():

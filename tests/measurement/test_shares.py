@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from braket_evqkan.errors import InputError
-from braket_evqkan.measurement.shares import MissingOutcomes, key_padding, shots_from_shares
+from braket_evqkan.measurement.counts import MissingOutcomes, key_padding, shots_from_shares
 
 histograms = st.lists(st.integers(1, 16), min_size=2, max_size=60).map(np.array)
 

@@ -9,7 +9,7 @@ from scipy.interpolate import BSpline
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, estimate_cost, plots
 from braket_evqkan.errors import InputError
-from braket_evqkan.measurement.probabilities import Z95
+from braket_evqkan.measurement.estimate import Z95
 from tests.tables.samples import evqkan, plants, saved
 
 TABLE = plants()

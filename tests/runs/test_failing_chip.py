@@ -16,7 +16,7 @@ from braket_evqkan.cost.exposure import Exposure
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.devices.batch import Batch
-from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.tasks import DeviceError
 from braket_evqkan.measurement.health import CHANGE_ODDS, working
 from braket_evqkan.runs import packing, schedule, survey
 from tests.fake_aws.rules import IONQ

@@ -9,12 +9,11 @@ from numpy.testing import assert_allclose
 from braket_evqkan import EVQKANRegressor
 from braket_evqkan.model.presets import output_ranges
 from braket_evqkan.model.related import TrainingRows
-from braket_evqkan.training.descent import RunError
+from braket_evqkan.training.descent import RunError, ShotNoise
 from braket_evqkan.training.evidence import Fit
 from braket_evqkan.training.free_head import FreeHead
 from braket_evqkan.training.gauss_newton import Point, Ridge
 from braket_evqkan.training.prior import Prior
-from braket_evqkan.training.shot_noise import ShotNoise
 
 X = np.random.default_rng(0).random((14, 2))
 Y = np.column_stack([np.exp(2 * X[:, 0]), X.prod(axis=1)])
@@ -86,7 +85,7 @@ def test_the_gradient_of_a_runs_error_is_its_slope(fit):
 
 
 def test_the_variance_of_a_shot_is_what_the_decoder_finds(monkeypatch):
-    monkeypatch.setattr("braket_evqkan.training.shot_noise._CHIP_NOISE", 0)
+    monkeypatch.setattr("braket_evqkan.training.descent._CHIP_NOISE", 0)
     model = EVQKANRegressor(n_splines=6).untrained(X, Y[:, 0])
     model.params_ = np.random.default_rng(3).normal(0, 0.5, model.params_.shape)
     noise = ShotNoise(model.model_.networks[0], model.params_, model.model_.prepare(X).values)

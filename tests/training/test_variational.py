@@ -10,12 +10,10 @@ from numpy.testing import assert_allclose
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor
 from braket_evqkan.model.model import JointPass, evaluate
-from braket_evqkan.training.axes import Axes, Moments
+from braket_evqkan.training.descent import ShotNoise
 from braket_evqkan.training.losses import loss_for
-from braket_evqkan.training.noise import TargetNoise
-from braket_evqkan.training.prior import Prior
-from braket_evqkan.training.shot_noise import ShotNoise
-from braket_evqkan.training.variational import _batches
+from braket_evqkan.training.prior import Axes, Moments, Prior
+from braket_evqkan.training.variational import TargetNoise, _batches
 
 X = np.random.default_rng(0).random((40, 3))
 X[:, 2] = X[:, 0] > 0.5

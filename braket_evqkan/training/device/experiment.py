@@ -13,7 +13,7 @@ from braket_evqkan.circuits.shape import Shape
 from braket_evqkan.cost.estimate import Plan
 from braket_evqkan.devices.batch import Batch
 from braket_evqkan.errors import InputError, option, require_count
-from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.measurement.decoder import PostselectionError
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.file import fingerprint
 from braket_evqkan.model.model import Model

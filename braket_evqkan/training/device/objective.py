@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.devices.executor import DeviceError
+from braket_evqkan.devices.tasks import DeviceError
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.model.chain import NetworkChain
 from braket_evqkan.model.model import param_slices

@@ -8,7 +8,7 @@ import numpy as np
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
-from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.measurement.decoder import PostselectionError
 from braket_evqkan.model.model import HistoryEntry, evaluate
 from braket_evqkan.progress import progress
 from braket_evqkan.training.cobyla import minimize_cobyla

@@ -15,10 +15,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.circuits.shape import Shape, split_applies
-from braket_evqkan.circuits.walk import walsh_angles, walsh_signs
+from braket_evqkan.circuits.shape import Shape, split_applies, walsh_angles, walsh_signs
 from braket_evqkan.measurement.estimate import Estimate
-from braket_evqkan.network.observables import parity_string
+from braket_evqkan.network.architecture import parity_string
 from braket_evqkan.runs.probe import Probe
 
 

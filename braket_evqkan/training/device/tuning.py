@@ -20,7 +20,7 @@ from braket_evqkan.display import Displayed, View
 from braket_evqkan.documents import Document
 from braket_evqkan.errors import InputError
 from braket_evqkan.files import PathLike, check_output
-from braket_evqkan.measurement.postselection import PostselectionError
+from braket_evqkan.measurement.decoder import PostselectionError
 from braket_evqkan.model.file import ModelFile, fingerprint
 from braket_evqkan.model.model import HistoryEntry, Model
 from braket_evqkan.options import Payment

@@ -8,7 +8,7 @@ from scipy.linalg import expm
 from braket_evqkan import analyse_record, estimate_cost, load
 from braket_evqkan.errors import EVQKANError, InputError
 from braket_evqkan.estimators.rivals.ansatz import ROTATION_POOL, SplineRotations
-from braket_evqkan.estimators.rivals.chain import build_circuits
+from braket_evqkan.estimators.rivals.quantum import build_circuits
 from braket_evqkan.paper.rivals import QNN, VQKAN, AdaptiveVQKAN
 from braket_evqkan.paper.tasks import fitting_task
 from tests.estimators.rivals.reference import pauli_matrix, with_random_params
