@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache, reduce
 from math import isfinite
 
 import numpy as np
@@ -16,6 +16,16 @@ _TERM = re.compile(
     r"(?P<factors>(?:\s*[*@]?\s*[IXYZ]\d{1,3})*)\s*",
     re.ASCII,
 )
+
+_MATRICES = dict(
+    zip(
+        "IXYZ",
+        np.array([np.eye(2), [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], np.diag([1, -1])]),
+        strict=True,
+    )
+)
+# A matrix on this many takes a few hundredths of a second.
+_DIAGONALISED_QUBITS = 8
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,20 @@ class PauliSum:
     def reach(self) -> float:
         """A bound on how far an expectation value lies from `offset`."""
         return sum(abs(weight) for weight, string in self.terms if string.strip("I"))
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest expectation value, or on many qubits bounds on them.
+
+        >>> np.round(PauliSum.parse("3*Z0 + 4*X0 + 1", 2).extremes, 9).tolist()
+        [-4.0, 6.0]
+        """
+        read = sorted({q for _, string in self.terms for q, p in enumerate(string) if p != "I"})
+        if len(read) > _DIAGONALISED_QUBITS or sum(bool(p.strip("I")) for _, p in self.terms) < 2:
+            return self.offset - self.reach, self.offset + self.reach
+        terms = (w * reduce(np.kron, [_MATRICES[s[q]] for q in read]) for w, s in self.terms)
+        least, *_, greatest = np.linalg.eigvalsh(reduce(np.add, terms)).tolist()
+        return least, greatest
 
     def __str__(self) -> str:
         return " ".join(

@@ -224,6 +224,10 @@ class OwnCircuits(Chain, Predictor):
     def row_size(self) -> int:
         return self._x.shape[1] + max(4 * 2**each.family.width for each in self._round.settings)
 
+    @cached_property
+    def extremes(self) -> list[tuple[float, float]]:
+        return [PauliSum.parse(self._outlines.observable, LABELS).extremes]
+
     def rounds(self, shots: Array, setup: DeviceSetup) -> tuple[Round, ...]:
         return (self._round,)
 

@@ -62,6 +62,10 @@ class NetworkChain(Chain):
         network = self.network
         return 4 * network.n_layers * network.n_indices**2 + len(network.outputs) ** 2
 
+    @property
+    def extremes(self) -> list[tuple[float, float]]:
+        return [output.extremes for output in self.network.outputs]
+
     def rounds(self, shots: Array, setup: DeviceSetup) -> tuple[Round, ...]:
         """A setting that `split` cannot measure is `compact`, even where `split` was asked for."""
         network, rounds = self.network, []

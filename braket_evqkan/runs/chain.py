@@ -6,7 +6,7 @@ rounds, each of which measures the features of the next, and the last the output
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -58,6 +58,11 @@ class Chain(ABC):
     @abstractmethod
     def row_size(self) -> int:
         """About how many numbers measuring one row holds in memory."""
+
+    @property
+    @abstractmethod
+    def extremes(self) -> Sequence[tuple[float, float]]:
+        """The least and the greatest value that each output's observable can give."""
 
     @abstractmethod
     def rounds(self, shots: Array, setup: DeviceSetup) -> tuple[Round, ...]:
@@ -159,7 +164,7 @@ class Predictor(ABC):
                 kept, shots = np.rint([estimate.kept, estimate.shots]).astype(int)
                 acceptance = estimate.kept / np.maximum(estimate.shots, 1)
             counted = {"acceptance": acceptance, "kept": kept, "shots": shots}
-            for name, figure in (self._figures(exact, estimate) | counted).items():
+            for name, figure in (self._held(exact, estimate) | counted).items():
                 if name not in figures:
                     figures[name] = np.empty((len(rows.x), *figure.shape[1:]), figure.dtype)
                 figures[name][part] = figure
@@ -175,6 +180,18 @@ class Predictor(ABC):
             "notes": [],
         }
         return self._result(rows.x, figures | about)
+
+    def _held(self, exact: Array, estimate: Estimate | None) -> dict[str, Array]:
+        """The figures, with every output held within what its observable can give."""
+        with np.errstate(over="ignore", invalid="ignore"):  # A correction can give any number.
+            figures = self._figures(exact, estimate)
+        unclipped = figures.get("probabilities", figures.get("values"))
+        if estimate:
+            low, high = np.transpose([each for chain in self.chains for each in chain.extremes])
+            if ((estimate.values < low) | (estimate.values > high)).any():
+                held = replace(estimate, values=estimate.values.clip(low, high))
+                figures = self._figures(exact, held)
+        return figures | {"unclipped": np.asarray(unclipped)}
 
     def _figures(self, exact: Array, estimate: Estimate | None) -> dict[str, Array]:
         """The fields of the result that follow from some rows' outputs."""

@@ -180,6 +180,11 @@ def _remarks_about(experiment: PredictionExperiment, result: RunResult) -> list[
             f"A feature lies outside the training range in {outside:,} of {len(result.rows):,} "
             "rows. They are flagged in outside_range."
         )
+    if clipped := np.count_nonzero(result.clipped):
+        notes.append(
+            f"Noise took an output past what its observable can give in {clipped:,} of "
+            f"{len(result.rows):,} rows, where it is held at that end. To average, use unclipped."
+        )
     notes += result.notes
     if result.shots.any():
         covers = "covers shot noise, and the device's bias as its controls show it"

@@ -47,7 +47,10 @@ class RunResult(Displayed):
     with no surviving shot is in `lost_rows` and holds NaN, or None for a label.
 
     Attributes:
-        values: The predictions, in the user's units.
+        values: The predictions, in the user's units. An output that noise or its correction took
+            past what the observable can give is held at that end.
+        unclipped: The same without that hold, and for a classifier its probabilities. To average
+            many rows or runs, take these: the hold would bias their mean.
         raw: The same from the last round's shots with no mitigation.
         exact: What `predict` gives.
         lower, upper: A 95% interval for the true value, with this run's `stderr` in it. NaN for a
@@ -65,6 +68,7 @@ class RunResult(Displayed):
     """
 
     values: Array
+    unclipped: Array
     stderr: Array
     acceptance: Array
     raw: Array
@@ -92,6 +96,12 @@ class RunResult(Displayed):
         return self.rows[np.isnan(self.stderr).reshape(len(self.rows), -1).any(axis=1)]
 
     @property
+    def clipped(self) -> Array:
+        """Whether each row has an output that was held at an end of its observable's range."""
+        moved = abs(self.unclipped - getattr(self, "probabilities", self.values)) > 0
+        return np.asarray(moved.reshape(len(self.rows), -1).any(axis=1))
+
+    @property
     def agreement(self) -> Agreement:
         """How well the values, or for a classifier a probability of each row, match `exact`."""
         difference, stderr = self._differences()
@@ -116,6 +126,8 @@ class RunResult(Displayed):
         columns |= self._details() | flags
         if self.has_intervals:
             columns |= self._columns("lower", self.lower) | self._columns("upper", self.upper)
+        if self.clipped.any():
+            columns |= self._columns("unclipped", self.unclipped)
         if self.device_failed:
             columns["device_failed"] = self.failed
         return self._frame(columns)

@@ -178,3 +178,15 @@ def test_bad_work_is_refused_before_anything_is_sent(aws, circuits, keywords, me
     with pytest.raises(InputError, match=message):
         run_circuits(circuits, **{"observable": "Z0"} | keywords, device="rigetti", max_cost=100)
     assert not aws.tasks
+
+
+@pytest.mark.parametrize(("observable", "most"), [("Z0", 1), ("Z0 + X0", 2**0.5)])
+def test_a_value_is_held_within_its_observables_range_and_kept_for_averages(observable, most):
+    circuits = [Circuit().ry(0, 0.0 if most == 1 else np.pi / 4)] * 300
+
+    result = run_circuits(circuits, observable, "emulator:rigetti", 200, seed=0)
+
+    assert result.values.max() == pytest.approx(most)
+    np.testing.assert_allclose(result.values, np.minimum(result.unclipped, most))
+    assert abs(result.unclipped.mean() - most) < abs(result.values.mean() - most)
+    assert "unclipped" in result.to_frame()

@@ -126,6 +126,10 @@ class RivalChain(Chain, Predictor):
     def row_size(self) -> int:
         return 4 * 2**N_QUBITS + sum(map(len, self.file.ansatz.stages))
 
+    @property
+    def extremes(self) -> list[tuple[float, float]]:
+        return [(-1.0, 1.0)]
+
     def rounds(self, shots: Array, setup: DeviceSetup) -> tuple[Round, ...]:
         return self._rounds
 
