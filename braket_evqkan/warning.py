@@ -78,13 +78,17 @@ def warnings_logged() -> Iterator[None]:
 
 
 class Notes(list[str]):
-    """What some work had to say, kept for its result and passed on as it comes."""
+    """What some work had to say, kept for its result and, unless `silent`, passed on at once."""
+
+    def __init__(self, silent: bool = False) -> None:
+        self._silent = silent
 
     def say(self, notes: Iterable[str]) -> None:
         for note in notes:
             self.append(note)
-            log.info(note)
+            if not self._silent:
+                log.info(note)
 
     def warn(self, notes: Sequence[str], category: type[EVQKANWarning] = ResultWarning) -> None:
         self.extend(notes)
-        warn(notes, category)
+        warn(() if self._silent else notes, category)

@@ -28,7 +28,8 @@ from braket_evqkan import (
     estimate_cost,
     read_table,
 )
-from braket_evqkan.estimators.holdout import FitArguments, score_on_test, split_rows
+from braket_evqkan.estimators.holdout import score_on_test
+from braket_evqkan.estimators.trial import FitArguments, split_rows
 
 Case = tuple[str, pd.DataFrame, Any, bool]
 

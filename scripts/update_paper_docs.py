@@ -14,11 +14,12 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from braket_evqkan import show_progress
+from braket_evqkan.display import TextTable
 from braket_evqkan.files import write_atomically
 from braket_evqkan.options import Payment, RunOptions
 from braket_evqkan.paper.attempts import CLASSIFICATION, REFERENCES, run_attempts
 from braket_evqkan.paper.reproduce import reproduce, reproduce_on_device
-from braket_evqkan.paper.results import TextTable, device_table
+from braket_evqkan.paper.results import device_table
 from braket_evqkan.paper.studies import SIZES, STUDIES, ScoredRow, StudySettings, score_rows
 from braket_evqkan.paper.tasks import FUNCTIONS
 
@@ -99,7 +100,9 @@ def main() -> None:
             found = reproduce_on_device(
                 args.folder, CHIP_SETTINGS, options, Payment(), jobs=args.jobs
             )
-            rewrite(name, device_table(str(options.device), *found)._replace(caption="").markdown())
+            rewrite(
+                name, device_table(str(options.device), *found[:2])._replace(caption="").markdown()
+            )
 
 
 def tabulate(columns: dict[str, Column], rows: Sequence[ScoredRow]) -> TextTable:

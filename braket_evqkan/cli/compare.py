@@ -20,23 +20,6 @@ from braket_evqkan.cli.table_options import (
 )
 from braket_evqkan.errors import InputError
 
-# The columns of the printed table, and how each is written.
-_SHOWN = {
-    "qubits": "{:.0f}",
-    "layers": "{:.0f}",
-    "budget": "{:,.0f}",
-    "exact_error": "{:.3g}",
-    "difference": "{:+.2g}",
-    "low": "{:+.2g}",
-    "high": "{:+.2g}",
-    "device_error": "{:.3g}",
-    "coverage": "{:.0%}",
-    "two_qubit_gates": "{:.0f}",
-    "shots": "{:,.0f}",
-    "price": "${:,.2f}",
-    "bill": "${:,.2f}",
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="TABLE", nargs="?", help=DATA_HELP)
@@ -50,11 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="NAME",
-        help="any of unentangled, paper, qnn, vqkan, avqkan, linear, boosting, gp and constant, to "
-        "set beside evqkan (default: all but avqkan)",
+        help="any of unentangled, paper, qnn, vqkan, avqkan, splines, linear, boosting, gp, mlp, "
+        "svm and constant, to set beside evqkan (default: all but avqkan)",
     )
     parser.add_argument(
         "--seeds", type=int, default=5, metavar="N", help="random splits (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="the first seed (default: 0)"
     )
     for name, summary in [
         ("qubits", "the qubits of the methods that are EVQKANs"),
@@ -73,6 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--effort", type=int, default=1, metavar="N", help="train the rivals N times as long"
     )
     parser.add_argument("--device", help="also run the quantum methods here, as in evqkan predict")
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="only show each method's price on the device, and the total",
+    )
     parser.add_argument("--task", choices=["regression", "classification"], help="as in evqkan fit")
     parser.add_argument("--group", metavar="COLUMN", help="as in evqkan fit")
     parser.add_argument("--jobs", type=int, metavar="N", help="processes (default: one a core)")
@@ -83,30 +74,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _numbers(text: str) -> list[int]:
-    """Commas part numbers, unless they group the digits of one.
+    """What every other command reads as one number is one. Otherwise commas part numbers.
 
-    >>> _numbers("1,2,3"), _numbers("4,000"), _numbers("250,1000")
-    ([1, 2, 3], [4000], [250, 1000])
+    >>> _numbers("1,2,3"), _numbers("2,500"), _numbers("250,1000")
+    ([1, 2, 3], [2500], [250, 1000])
     """
-    parts = text.split(",")
-    if any(part.startswith("0") for part in parts[1:]):
+    try:
         return [whole_number(text)]
-    return [*map(whole_number, parts)]
+    except argparse.ArgumentTypeError:
+        if ",0" in text:  # Such as 1,000,4,000.
+            raise
+        return [*map(whole_number, text.split(","))]
 
 
 def run(args: argparse.Namespace) -> int:
-    import numpy as np
-
     from braket_evqkan.comparison.contest import DEFAULT_METHODS, compare
-    from braket_evqkan.comparison.hardware import CHIP_FAILED
     from braket_evqkan.comparison.page import draw
+    from braket_evqkan.comparison.sentences import on_money
     from braket_evqkan.comparison.study import Study
+    from braket_evqkan.comparison.text_tables import failure_table, price_table, score_tables
 
     if args.redraw:
         draw(Study.read(args.redraw), args.redraw)
         note(f"Drew the figures and index.html in {args.redraw}.")
         return 0
-    if not (args.data and args.target and args.output):
+    if not (args.data and args.target and (args.output or args.dry_run)):
         raise InputError("Give a table, --target COLUMN and -o FOLDER, or else --redraw FOLDER.")
     with about_file(args.data):
         X, y, classify, _ = read_training(args)
@@ -117,7 +109,10 @@ def run(args: argparse.Namespace) -> int:
         [name for each in args.methods or DEFAULT_METHODS for name in each.split(",")],
         device=args.device,
         seeds=args.seeds,
+        seed=args.seed,
         effort=args.effort,
+        real_values=args.real_values,
+        dry_run=args.dry_run,
         task="classification" if classify else "regression",
         groups=rows.groups,
         folder=args.output,
@@ -128,19 +123,21 @@ def run(args: argparse.Namespace) -> int:
         shots=args.shots and [*chain(*args.shots)],
         **typed_options(args, ["copies", *PAYING]),
     )
-    table = study.table
-    if args.json:
-        lines = table.astype(object).where(table.notna(), None).to_dict("records")
-        print_json({"about": study.about.model_dump(), "summary": study.summary, "table": lines})
-    else:
-        shown = {name: form for name, form in _SHOWN.items() if table[name].notna().any()}
-        table = table.assign(
-            **{name: np.ceil(table[name] * 100 - 1e-6) / 100 for name in ("price", "bill")}
+    tables, sentences = score_tables(study), study.summary
+    if args.dry_run:
+        tables, sentences = (
+            [price_table(study), failure_table(study)],
+            on_money(study.about) or [f"{args.device} is free."],
         )
-        cells = [table[name].map(form.format, "ignore").fillna("") for name, form in shown.items()]
-        header = ["method", *(name.replace("_", " ") for name in shown)]
-        print_table(header, zip(table["method"], *cells, strict=True))
-        print("\ndifference: the exact error less EVQKAN's; low and high: its 95% interval.\n")
-        print("\n".join(textwrap.fill(sentence, 100) for sentence in study.summary))
-    note(f"Wrote the study to {args.output}. Open its index.html.")
-    return int(study.about.paid and study.results["status"].eq(CHIP_FAILED).any())
+    if args.json:
+        lines = study.table.astype(object).where(study.table.notna(), None).to_dict("records")
+        print_json({"about": study.about.model_dump(), "summary": sentences, "table": lines})
+    else:
+        for table in (each for each in tables if each.cells):
+            print(textwrap.fill(table.caption, 100))
+            print_table(table.header, table.cells)
+            print()
+        print("\n".join(textwrap.fill(sentence, 100) for sentence in sentences))
+    if not args.dry_run:
+        note(f"Wrote the study to {args.output}. Open its index.html.")
+    return int(study.about.unfinished)

@@ -1,7 +1,6 @@
 """Train on the paper's equation 8, run the circuits on Braket's simulator, and show the results."""
 
 import argparse
-import warnings
 
 from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
 
@@ -17,10 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sklearn.exceptions import ConvergenceWarning
-
+    from braket_evqkan.estimators.methods import METHODS, Spec
     from braket_evqkan.estimators.regressor import EVQKANRegressor
-    from braket_evqkan.paper.attempts import baseline
     from braket_evqkan.paper.tasks import fitting_task
 
     x, y, x_test, y_test = fitting_task(
@@ -36,9 +33,8 @@ def run(args: argparse.Namespace) -> None:
     )
     result = model.run(x_test, device="local", shots=SHOTS, seed=args.seed)
     predictions = {"EVQKAN, from shots": result.values, "EVQKAN, exact": result.exact}
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for method, name in BASELINES.items():
-            predictions[name] = baseline(method, classify=False).fit(x, y).predict(x_test)
+    for method, name in BASELINES.items():
+        predictions[name] = METHODS[method].make(Spec(classify=False)).fit(x, y).predict(x_test)
     errors = {name: float(abs(values - y_test).mean()) for name, values in predictions.items()}
     columns = {
         "actual": y_test,

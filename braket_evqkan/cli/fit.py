@@ -28,8 +28,9 @@ from braket_evqkan.money import dollars, whole_cents
 if TYPE_CHECKING:
     import pandas as pd
 
-    from braket_evqkan.estimators.holdout import FitArguments, Order
+    from braket_evqkan.estimators.holdout import Order
     from braket_evqkan.estimators.loading import Estimator
+    from braket_evqkan.estimators.trial import FitArguments
     from braket_evqkan.model.held_out import HeldOut
 
 SETTINGS = ("n_qubits", "n_layers", "n_splines", "wiring", "observable", "max_iter", "class_weight")
@@ -154,6 +155,7 @@ def run(args: argparse.Namespace) -> None:
     if args.order_by and (args.test or args.no_score):
         raise InputError("--order-by chooses the held-out rows. Leave out --test and --no-score.")
     from braket_evqkan.estimators import holdout
+    from braket_evqkan.estimators.trial import MIN_ROWS
     from braket_evqkan.tables import DataWarning
 
     # Whatever can be wrong with the held-out rows is found before the training starts.
@@ -177,8 +179,8 @@ def run(args: argparse.Namespace) -> None:
     model = estimator.model_
     if test:
         model = holdout.score_on_test(estimator, rows, test, args.seed)
-    elif len(X) < holdout.MIN_ROWS and not args.cv:
-        note(f"No held-out score: that needs {holdout.MIN_ROWS} rows, --cv or --test.")
+    elif len(X) < MIN_ROWS and not args.cv:
+        note(f"No held-out score: that needs {MIN_ROWS} rows, --cv or --test.")
     elif not args.no_score:
         model = holdout.score_by_splitting(estimator, rows, args.seed, args.cv, order)
     estimator = estimator.from_model(model)
@@ -291,8 +293,9 @@ def with_roles(
     X: "pd.DataFrame", y: Any, args: argparse.Namespace
 ) -> "tuple[FitArguments, Order | None]":
     """Take the columns of weights, groups and order from among the features."""
-    from braket_evqkan.estimators.holdout import FitArguments, Order
+    from braket_evqkan.estimators.holdout import Order
     from braket_evqkan.estimators.inputs import as_groups, as_weights
+    from braket_evqkan.estimators.trial import FitArguments
 
     weight, group, order = (_column(X, name) for name in (args.weight, args.group, args.order_by))
     taken = [weight, group, order if args.order_by in args.drop else None]
@@ -302,8 +305,8 @@ def with_roles(
 
 
 def _read_test(args: argparse.Namespace, train: "FitArguments", classify: bool) -> "FitArguments":
-    from braket_evqkan.estimators.holdout import FitArguments
     from braket_evqkan.estimators.inputs import as_weights, target_names
+    from braket_evqkan.estimators.trial import FitArguments
     from braket_evqkan.tables import Schema, find_columns
 
     with about_file(args.data):

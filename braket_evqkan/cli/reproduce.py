@@ -9,8 +9,9 @@ import argparse
 from dataclasses import asdict
 
 from braket_evqkan.cli.options import PAYING, add_flags, typed_options
-from braket_evqkan.cli.output import add_json_option, print_json, print_table
+from braket_evqkan.cli.output import add_json_option, note, print_json, print_table
 from braket_evqkan.errors import InputError
+from braket_evqkan.money import dollars
 from braket_evqkan.options import DEFAULT_SHOTS, RunOptions
 
 
@@ -89,7 +90,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_json_option(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     from braket_evqkan.options import Payment
     from braket_evqkan.paper.reproduce import reproduce, reproduce_on_device
     from braket_evqkan.paper.results import device_table, lay_out
@@ -99,11 +100,8 @@ def run(args: argparse.Namespace) -> None:
         args.attempts, args.train_size, args.max_iter, args.boundary, args.growing_grid
     )
     names = list(STUDIES) if args.study == "all" else [args.study]
-    paying, work, measured = (
-        typed_options(args, PAYING),
-        {"jobs": args.jobs, "redo": args.redo},
-        None,
-    )
+    paying, work = typed_options(args, PAYING), {"jobs": args.jobs, "redo": args.redo}
+    measured, paid, status = None, None, 0
     if args.device is None and (paying or args.shots is not None):
         raise InputError("Shots and payment are for a run on a device. Add --device.")
     if args.device is not None and args.study != "table1":
@@ -113,23 +111,27 @@ def run(args: argparse.Namespace) -> None:
             studies = reproduce(names, args.output, settings, **work)
         else:
             terms = RunOptions(args.device, args.shots), Payment(**paying)
-            rows, measured = reproduce_on_device(args.output, settings, *terms, **work)
-            studies = {"table1": rows}
-    except KeyboardInterrupt:
+            rows, measured, on_device = reproduce_on_device(args.output, settings, *terms, **work)
+            studies, paid, status = {"table1": rows}, on_device.run, int(on_device.is_unfinished)
+    except KeyboardInterrupt as interruption:
         raise KeyboardInterrupt(
             f"Interrupted. The finished attempts are in {args.output}: run the command again"
             f"{', without --redo,' if args.redo else ''} to go on."
+            + str(interruption).removeprefix("Interrupted.")  # Where a paid run stands.
         ) from None
+    if paid:
+        note(f"The whole bill is {dollars(paid.spent)}, for run {paid.id}.")
     if args.json:
         figures = {name: [row.figures for row in rows] for name, rows in studies.items()}
         if measured:
             figures["device"] = [row._asdict() for row in measured]
         print_json({"settings": asdict(settings), **figures})
-        return
+        return status
     for name, rows in studies.items():
         print(f"{STUDIES[name].title}\n")
-        on_device = [device_table(args.device, rows, measured)] if measured else []
-        for table in lay_out(name, rows) + on_device:
+        more = [device_table(args.device, rows, measured)] if measured else []
+        for table in lay_out(name, rows) + more:
             print(table.caption)
             print_table(table.header, table.cells)
             print()
+    return status

@@ -126,7 +126,8 @@ def _analyse(args: argparse.Namespace) -> None:
         if not record.exists():
             raise InputError(
                 f"Run {args.run} has no record of predictions. A training run has none, a job's "
-                "comes with `evqkan job result`, and an unfinished run must be resumed first."
+                "comes with `evqkan job result`, a study's are in its folder, and an unfinished "
+                "run must be resumed first."
             )
     if args.output:
         check_table_output(args.output, [record])

@@ -182,6 +182,7 @@ def _read(
     path: str, args: argparse.Namespace, text: Sequence[str], schema: "Schema | None"
 ) -> "pd.DataFrame":
     from braket_evqkan.tables import find_columns
+    from braket_evqkan.tables.cells import read_number
     from braket_evqkan.tables.layout import TableLayout
     from braket_evqkan.tables.reading import read_file
 
@@ -197,6 +198,12 @@ def _read(
         numbered=bool(schema.width) if schema else by_number,
         lenient=bool(schema),
     )
+    for code in schema.missing if schema else ():
+        if read_number(code.rpartition("=")[2], ".") in args.real_values:
+            raise InputError(
+                f"The model was fitted with {code} as a missing value, so it cannot read that as a "
+                "measurement. Fit again with --real-values, or leave that out."
+            )
     table = read_file(path, layout, list(dict.fromkeys([*args.text, *text])), args.missing)
     # New rows need not have the columns that training left out.
     dropped = find_columns(table.columns, list(dict.fromkeys(args.drop)), lenient=bool(schema))

@@ -1,34 +1,34 @@
 """`compare`: every method on the same splits of one table."""
 
+import hashlib
 import platform
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Unpack
+from statistics import fmean
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from braket_evqkan import __version__
-from braket_evqkan.arrays import Array
-from braket_evqkan.comparison.hardware import OK, Entry, Heat, Outcome, measure
-from braket_evqkan.comparison.methods import HAS_QUBITS, QUANTUM, QuantumFit, fit_quantum
-from braket_evqkan.comparison.study import REFERENCE, STUDY_FILE, About, Study, results_frame
+from braket_evqkan.comparison.folder import archive, checked_folder
+from braket_evqkan.comparison.hardware import DeviceStudy
+from braket_evqkan.comparison.scoring import Contestant, StudyTable, fit_contestant, tabulated
+from braket_evqkan.comparison.sentences import REFERENCE, About
+from braket_evqkan.comparison.study import Study
 from braket_evqkan.comparison.workers import in_parallel
-from braket_evqkan.errors import DataWarning, InputError, option, require_choice, require_count
+from braket_evqkan.errors import InputError, option, require_choice, require_count
 from braket_evqkan.estimators.base import Data
-from braket_evqkan.estimators.baselines import BASELINES, baseline
-from braket_evqkan.estimators.classifier import EVQKANClassifier
-from braket_evqkan.estimators.holdout import MIN_ROWS, Fold, split_rows
-from braket_evqkan.estimators.inputs import holds_classes
-from braket_evqkan.estimators.regressor import EVQKANRegressor
+from braket_evqkan.estimators.inputs import as_real_values, holds_classes
+from braket_evqkan.estimators.methods import FOR_TABLES, METHODS, Method, Spec
+from braket_evqkan.estimators.trial import MIN_ROWS, FitArguments, Fold, split_rows
 from braket_evqkan.files import PathLike
 from braket_evqkan.model.related import related_groups
 from braket_evqkan.network.architecture import MAX_QUBITS, MIN_QUBITS
@@ -43,51 +43,11 @@ from braket_evqkan.options import (
 )
 from braket_evqkan.runs.record import LIBRARIES
 from braket_evqkan.runs.setup import DeviceSetup
-from braket_evqkan.tables import Schema, write_table
-from braket_evqkan.warning import warn
+from braket_evqkan.warning import keeping_result, warn
 
-DEFAULT_METHODS = (*(name for name in QUANTUM if name != "avqkan"), *BASELINES)
+DEFAULT_METHODS = tuple(name for name in FOR_TABLES if name != "avqkan")
 MAX_FITS, MAX_SEEDS, MAX_LAYERS, MAX_EFFORT = 10_000, 1000, 24, 100
-_Row = dict[str, int | float | str | None]
 Sweep = int | Iterable[int] | None
-
-
-class _Table(NamedTuple):
-    X: pd.DataFrame
-    y: pd.Series
-    classify: bool
-    groups: Array | None
-
-    def error(self, rows: Array, predicted: Array) -> float:
-        """A row that has no prediction is answered by the commonest or the mean value."""
-        actual, predicted = self.y.to_numpy()[rows], np.ravel(predicted)
-        lost, others = pd.isna(predicted), self.y.drop(self.y.index[rows])
-        if self.classify:
-            return float(np.mean(np.where(lost, others.mode().iloc[0], predicted) != actual))
-        return float(np.sqrt(np.mean((np.where(lost, others.mean(), predicted) - actual) ** 2)))
-
-
-@dataclass(frozen=True, eq=False)
-class _Contestant:
-    """One method at one size on one split. `estimator` is the user's own, if it is one."""
-
-    method: str
-    qubits: int | None
-    layers: int | None
-    seed: int
-    fold: Fold
-    estimator: BaseEstimator | None = None
-
-
-class _Fitted(NamedTuple):
-    row: _Row
-    predicted: Array | None = None
-    quantum: QuantumFit | None = None
-
-    @property
-    def name(self) -> str:
-        """For its files."""
-        return "{method}-{qubits}q-{layers}l-seed{seed}".format(**self.row)
 
 
 @spelled_out
@@ -99,13 +59,16 @@ def compare(
     *,
     device: str | None = None,
     seeds: int = 5,
+    seed: int = 0,
     qubits: Sweep = None,
     layers: Sweep = None,
     shots: Sweep = None,
     effort: int = 1,
     task: Literal["regression", "classification"] | None = None,
     groups: Data | None = None,
+    real_values: Sequence[float] = (),
     folder: PathLike | None = None,
+    dry_run: bool = False,
     copies: int | Literal["auto"] = "auto",
     jobs: int | None = None,
     command: str = "",
@@ -116,269 +79,213 @@ def compare(
     Args:
         X: The rows, as for `EVQKANRegressor.fit`.
         y: Each row's target or label.
-        methods: Any of "evqkan", "unentangled", "paper", "qnn", "vqkan", "avqkan", "linear",
-            "boosting", "gp" and "constant"; scikit-learn estimators; and pairs of a name and an
-            estimator, or a dict of them. EVQKAN is always among them.
-        device: Also measure the quantum methods' held-out rows here, for equal dollars each.
+        methods: Any of "evqkan", "unentangled", "paper", "qnn", "vqkan", "avqkan", "splines",
+            "linear", "boosting", "gp", "mlp", "svm" and "constant"; scikit-learn estimators; and
+            pairs of a name and an estimator, or a dict of them. EVQKAN is always among them.
+        device: Also measure the quantum methods' held-out rows here, for equal dollars each. On a
+            paid device that is one run, which the same call resumes or reads again for free.
         seeds: The number of splits. Each holds out a fifth of the rows, and seeds the training.
+        seed: The first of those seeds, from which they count up.
         qubits: A number or several, for the methods that are EVQKANs. The others have four.
         layers: The same for every quantum method. Unless given, each has its own default.
         shots: A number or several. Each method gets the dollars that EVQKAN costs at those shots a
             row, or more if one cannot run for that. Unless given, 1,000 on a device.
         effort: Train the paper's methods this many times as long, to check that they have
-        converged.
+            converged.
         task: "regression" or "classification". Unless given, text, and up to 10 recurring whole
             numbers, are classes.
         groups: A label for each row. Rows that share one stay on one side of every split.
+        real_values: As for `EVQKANRegressor`.
         folder: Write the results, splits, models, run records, figures and a page here.
+        dry_run: Train only the quantum methods, price them on `device`, and send and write nothing.
         copies: As for `EVQKANRegressor.run`.
         jobs: The processes to use. Unless given, one for each core.
         command: How to repeat the study, for its page.
     """
-    payment, named = pick(Payment, keywords), _named(methods)
-    budgets = _sweep("shots", shots, 1, MAX_SHOTS)
-    device = device or ("exact" if shots is not None else None)
-    options = RunOptions(device or "exact", copies=copies, seed=0)
-    paid = DeviceSetup.resolve(options, payment).profile.paid
-    sizes = (
-        _sweep("qubits", qubits, MIN_QUBITS, MAX_QUBITS),
-        _sweep("layers", layers, 1, MAX_LAYERS),
+    payment, spec = pick(Payment, keywords), _spec(y, task, effort, real_values)
+    named, budgets = (
+        _named(methods, spec.classify),
+        _sweep("shots", shots, 1, MAX_SHOTS) or [DEFAULT_SHOTS],
     )
-    table = _checked(X, y, task, groups)
-    folds = _folds(table, require_count("seeds", seeds, 1, MAX_SEEDS))
+    device = device or ("exact" if shots is not None else None)
+    if dry_run and not device:
+        raise InputError(f"A dry run prices the study on a device. Give {option('device')}.")
+    setup = DeviceSetup.resolve(RunOptions(device or "exact", copies=copies), payment)
+    sweeps = {
+        "qubits": _sweep("qubits", qubits, MIN_QUBITS, MAX_QUBITS),
+        "layers": _sweep("layers", layers, 1, MAX_LAYERS),
+    }
+    first = require_count("seed", seed, 0, 2**32 - MAX_SEEDS)
+    numbers = range(first, first + require_count("seeds", seeds, 1, MAX_SEEDS))
+    table = _table(X, y, groups, replace(spec, seed=first))
+    # EVQKAN's default size comes first, since the first is what the others are held against.
+    sizes = {
+        n: sorted(own, key=lambda size: (abs(size - table.default_size[n]), size))
+        for n, own in sweeps.items()
+    }
+    quantum = sorted(name for name, method in named.items() if method.sizes)
+    asked = {"methods": quantum, "seeds": [*numbers], "shots": sorted(budgets), "effort": effort}
+    work: dict[str, Any] = {
+        "work": "study",
+        "table": _digest(table),
+        **asked,
+        **{n: sorted(own) for n, own in sweeps.items()},
+    }
+    on_device = DeviceStudy(setup, payment, work)
+    run = on_device.run.id if on_device.run else None
+    home = None if folder is None or dry_run else checked_folder(folder, run)
+    folds = {number: _fold(table, number, on_device) for number in numbers}
     contestants = [
-        _Contestant(method, *size, seed, fold, estimator)
-        for seed, fold in enumerate(folds)
-        for method, estimator in named.items()
-        for size in product(
-            sizes[0] if method in HAS_QUBITS else [None], sizes[1] if method in QUANTUM else [None]
-        )
+        Contestant(name, method, replace(spec, seed=number, qubits=width, layers=depth), fold)
+        for number, fold in folds.items()
+        for name, method in named.items()
+        if method.sizes or not dry_run
+        for width, depth in product(*(_tried(method, *sweep) for sweep in sizes.items()))
     ]
     require_count("The number of fits in a study", len(contestants), 1, MAX_FITS)
-    home = _prepared(folder) if folder is not None else None
-    fits = in_parallel(
-        partial(_fit, table, require_count("effort", effort, 1, MAX_EFFORT)),
-        contestants,
-        jobs,
-        "Training",
-    )
-    rows, predictions = [], []
-    outcomes = _measured(
-        table, folds, fits, budgets if device else [], options, payment, home, jobs
-    )
-    for number, fit in enumerate(fits):
-        held = folds[contestants[number].seed].held
-        for budget, outcome in outcomes.get(number, {None: None}).items():
-            row, measured = fit.row | {"budget": budget}, None
-            if outcome and outcome.result and fit.quantum:
-                measured = fit.quantum.read(outcome.result)
-                coverage = outcome.result.agreement.coverage
-                row |= {"device_error": table.error(held, measured), "coverage": coverage}
-            rows.append(row | (_figures(outcome) if outcome else {}))
-            which = {name: row[name] for name in ("method", "qubits", "layers", "budget", "seed")}
-            values = {"row": held, "actual": table.y.to_numpy()[held], "exact": fit.predicted}
-            predictions.append(pd.DataFrame(which | values | {"device": measured}))
+    for name in ("models", "records") if home else ():
+        Path(home or "", name).mkdir(parents=True, exist_ok=True)
+    contestants = [each.with_stored(on_device.entries) for each in contestants]
+    fits = in_parallel(partial(fit_contestant, table), contestants, jobs, "Training")
+    entries = [fit.entry for fit in fits if fit.entry]
+    outcomes = on_device.plan(entries, budgets, jobs) if device else []
+    if device and not dry_run:
+        outcomes = on_device.measure(home and home / "records", jobs)
+    results, predictions = tabulated(table, fits, outcomes)
+    estimate, paid = on_device.estimate, None if dry_run else on_device.run
     versions = {"braket-evqkan": __version__, "python": platform.python_version()}
     about = About(
-        target=str(table.y.name),
-        measure="error rate" if table.classify else "RMSE",
-        rows=len(table.y),
-        test_rows=round(np.mean([len(fold.held) for fold in folds])),
+        target=str(table.rows.y.name),
+        measure="error rate" if spec.classify else "RMSE",
+        rows=len(table.rows.y),
+        test_rows=round(np.mean([len(fold.held) for fold in folds.values()])),
         seeds=len(folds),
         device=device,
-        paid=paid,
+        paid=setup.profile.paid,
         command=command,
         versions=versions | {name: version(name) for name in (*LIBRARIES, "scikit-learn")},
+        methods={name: method.about for name, method in named.items()},
+        notes=table.notes,
+        constant_error=fmean(map(table.constant_error, folds.values())),
+        expected=estimate.expected if estimate else None,
+        at_most=estimate.total if estimate else None,
+        run=paid.id if paid else None,
+        bill=paid.spent if paid else None,
+        unfinished=bool(paid) and on_device.is_unfinished,
     )
-    results = results_frame(rows)
-    results = results.iloc[np.argsort(results["method"].map([*named].index), kind="stable")]
-    study = Study(results.reset_index(drop=True), about)
+    order = np.argsort(results["method"].map([*named].index), kind="stable")
+    study = Study(results.iloc[order].reset_index(drop=True), about)
     if home:
-        _archive(study, home, folds, fits, pd.concat(predictions))
-    return study
+        archive(study, home, folds, entries, predictions)
+    with keeping_result() as keep:
+        warn(["Paid results are missing. Repeat the study to buy them."] * about.unfinished)
+        return keep(study)
 
 
-def _named(methods: Any) -> dict[str, BaseEstimator | None]:
-    """Each method by its name, with the user's estimator if it is one."""
-    listed = (
-        methods.items()
-        if isinstance(methods, Mapping)
-        else [methods]
-        if isinstance(methods, str)
-        else methods
-    )
-    named: dict[str, BaseEstimator | None] = {REFERENCE: None}
-    for method in listed:
-        name, estimator = method if isinstance(method, tuple) else (type(method).__name__, method)
-        if isinstance(method, str) or estimator is None:
-            name = method if isinstance(method, str) else name
-            named[require_choice("A method", name, (*QUANTUM, *BASELINES))] = None
-        elif not all(hasattr(estimator, each) for each in ("fit", "predict", "get_params")):
-            raise InputError(f"A method is a name or a scikit-learn estimator, not {estimator!r}.")
-        elif name in named or name in (*QUANTUM, *BASELINES):
-            raise InputError(f"Two methods are called {name!r}. Give one as (name, estimator).")
-        else:
-            named[str(name)] = estimator
-    return named
-
-
-def _sweep(name: str, values: Sweep, least: int, most: int) -> list[int | None]:
-    if values is None:
-        return [None]
-    listed = [*values] if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    require_count(f"The number of values of {name}", len(listed), 1, MAX_FITS)
-    return [*dict.fromkeys(require_count(name, each, least, most) for each in listed)]
-
-
-def _checked(X: Data, y: Data, task: str | None, groups: Data | None) -> _Table:
+def _spec(y: Data, task: str | None, effort: int, real_values: Sequence[float]) -> Spec:
     if np.ndim(y) == 2 and np.shape(y)[1] > 1:
         raise InputError("A study has one target. Compare the methods on each in turn.")
     if task is None:
         labels = holds_classes(pd.DataFrame(np.ravel(y)).infer_objects())
         task = "classification" if labels else "regression"
-    classify = require_choice("task", task, ("regression", "classification")) == "classification"
-    examples = (EVQKANClassifier if classify else EVQKANRegressor)().training_examples(
-        X, y, None, groups
+    return Spec(
+        require_choice("task", task, ("regression", "classification")) == "classification",
+        tuned=True,
+        effort=require_count("effort", effort, 1, MAX_EFFORT),
+        real_values=tuple(as_real_values(real_values)),
     )
+
+
+def _named(methods: Any, classify: bool) -> dict[str, Method]:
+    given = methods.items() if isinstance(methods, Mapping) else methods
+    named = {REFERENCE: METHODS[REFERENCE]}
+    for method in [given] if isinstance(given, str) else given:
+        name, estimator = method if isinstance(method, tuple) else (type(method).__name__, method)
+        if isinstance(method, str) or estimator is None:
+            name = require_choice(
+                "A method", method if isinstance(method, str) else name, FOR_TABLES
+            )
+            named[name] = METHODS[name]
+        elif not all(hasattr(estimator, each) for each in ("fit", "predict", "get_params")):
+            raise InputError(f"A method is a name or a scikit-learn estimator, not {estimator!r}.")
+        elif name in named or name in FOR_TABLES:
+            raise InputError(f"Two methods are called {name!r}. Give one as (name, estimator).")
+        elif isinstance(estimator, BaseEstimator) and (is_regressor if classify else is_classifier)(
+            estimator
+        ):
+            kinds = (
+                ("regressor", "classes", "classifier")
+                if classify
+                else ("classifier", "amounts", "regressor")
+            )
+            raise InputError(
+                "{} is a {}, and the target holds {}. Give a {}".format(name, *kinds)
+                + f", or another {option('task')}."
+            )
+        else:
+            about = f"The user's {' '.join(repr(estimator).split())}, which the study did not tune."
+            named[str(name)] = Method(partial(_standardized, estimator), about, "numbers")
+    return named
+
+
+def _standardized(estimator: BaseEstimator, spec: Spec) -> BaseEstimator:
+    return make_pipeline(StandardScaler(), clone(estimator))
+
+
+def _sweep(name: str, values: Sweep, least: int, most: int) -> list[int]:
+    if values is None:
+        return []
+    listed = [*values] if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    require_count(f"The number of values of {name}", len(listed), 1, MAX_FITS)
+    return [*dict.fromkeys(require_count(name, each, least, most) for each in listed)]
+
+
+def _table(X: Data, y: Data, groups: Data | None, spec: Spec) -> StudyTable:
+    """One fit of the whole table checks it as `fit` does, and gives the notes on it."""
+    whole = spec.evqkan(random_state=spec.seed, real_values=spec.real_values)
+    examples = whole.training_examples(X, y, None, groups)
     require_count("The number of rows in a study", len(examples.y), MIN_ROWS, 10**9)
     frame = examples.table
     if not isinstance(frame, pd.DataFrame):
         frame = pd.DataFrame(frame).add_prefix("x")
-    schema = Schema.learn(frame)
-    warn(schema.notes, DataWarning)
+    target = pd.Series(examples.y.ravel(), frame.index, name=examples.target_names[0])
+    schema = whole.fit(frame, target, groups=examples.groups).schema_
     used = schema.select(frame)  # Every split leaves out the same columns.
     used.attrs["missing"] = schema.missing
-    target = pd.Series(examples.y.ravel(), name=examples.target_names[0])
-    return _Table(used, target, classify, examples.groups)
-
-
-def _folds(table: _Table, seeds: int) -> list[Fold]:
-    features = Schema.learn(table.X).encode(table.X).values
-    targets = pd.factorize(table.y)[0] if table.classify else table.y.to_numpy(float)
-    groups = related_groups(features, targets, table.groups)
-    if groups.max() < 1:
+    strata = pd.factorize(target)[0] if spec.classify else target.to_numpy(float)
+    related = related_groups(schema.encode(frame).values, strata, examples.groups)
+    if related.max() < 1:
         raise InputError(
             f"All rows are in one group, so none can be held out. Check {option('groups')}."
         )
-    return [split_rows(groups, seed) for seed in range(seeds)]
+    size = {"qubits": whole.model_.networks[0].n_qubits, "layers": 1}
+    return StudyTable(
+        FitArguments(used, target, None, examples.groups), spec, related, size, tuple(whole.notes_)
+    )
 
 
-def _fit(table: _Table, effort: int, one: _Contestant) -> _Fitted:
-    (trained, held), kind = one.fold, "quantum" if one.method in QUANTUM else "classical"
-    X, y, new = table.X.iloc[trained], table.y.iloc[trained], table.X.iloc[held]
-    row: _Row = {"method": one.method, "kind": kind, "seed": one.seed, "status": OK}
-    row |= {"qubits": one.qubits, "layers": one.layers}
-    started, quantum = time.process_time(), None
-    try:
-        if kind == "quantum":
-            groups = None if table.groups is None else table.groups[trained]
-            size: dict[str, Any] = {"qubits": one.qubits, "layers": one.layers, "seed": one.seed}
-            quantum = fit_quantum(
-                one.method, X, y, classify=table.classify, groups=groups, effort=effort, **size
+def _digest(table: StudyTable) -> str:
+    """Of the rows as they were given, to twelve digits, which every machine reads alike."""
+    X, y, _, groups = table.rows
+    text = pd.concat([X, y, pd.Series(groups, X.index, object)], axis=1).to_csv(
+        index=False, float_format="%.12g", lineterminator="\n"
+    )
+    return hashlib.sha256(
+        f"{text}{table.spec.classify}{table.spec.real_values}".encode()
+    ).hexdigest()
+
+
+def _fold(table: StudyTable, seed: int, on_device: DeviceStudy) -> Fold:
+    """A paid study keeps the splits that it began with."""
+    for entry in on_device.entries:
+        if entry.seed == seed:
+            return Fold(
+                np.setdiff1d(np.arange(len(table.related)), entry.rows.positions),
+                entry.rows.positions,
             )
-            predicted = quantum.predict(new)
-            row |= {
-                "qubits": quantum.qubits,
-                "layers": quantum.layers,
-                "n_params": quantum.n_params,
-            }
-        else:
-            schema = Schema.learn(X)
-            estimator = (
-                baseline(one.method, table.classify, len(y), y.nunique(), one.seed)
-                if one.estimator is None
-                else make_pipeline(StandardScaler(), clone(one.estimator))
-            )
-            estimator.fit(schema.encode(X).values, y.to_numpy())
-            predicted = estimator.predict(schema.encode(new).values)
-    except ValueError as error:  # As scikit-learn's estimators refuse data, and ours too.
-        return _Fitted(row | {"status": str(error).partition("\n")[0]})
-    row |= {
-        "fit_seconds": time.process_time() - started,
-        "exact_error": table.error(held, predicted),
-    }
-    row |= {"entanglement": quantum.entanglement(new)} if quantum else {}
-    return _Fitted(row, np.ravel(predicted), quantum)
+    classes = pd.factorize(table.rows.y)[0] if table.spec.classify else None
+    return split_rows(table.related, seed, classes)
 
 
-def _measured(
-    table: _Table,
-    folds: Sequence[Fold],
-    fits: Sequence[_Fitted],
-    budgets: Sequence[int | None],
-    options: RunOptions,
-    payment: Payment,
-    home: Path | None,
-    jobs: int | None,
-) -> dict[int, dict[int | None, Outcome | None]]:
-    """By the number of each quantum fit, and by budget. A seed's fits are one heat."""
-    heats, members = [], []
-    for (seed, fold), budget in product(enumerate(folds), budgets):
-        shots, new = budget or DEFAULT_SHOTS, table.X.iloc[fold.held]
-        own = {k: fit for k, fit in enumerate(fits) if fit.row["seed"] == seed and fit.quantum}
-        entries = [
-            Entry(
-                partial(fit.quantum.experiment, new),
-                home and home / "records" / f"{fit.name}-{shots}.json",
-            )
-            for fit in own.values()
-            if fit.quantum
-        ]
-        heats.append(Heat(entries, shots, seed))
-        members.append(own)
-    found: dict[int, dict[int | None, Outcome | None]] = {}
-    for heat, own, outcomes in zip(
-        heats, members, measure(heats, options, payment, jobs), strict=True
-    ):
-        for number, outcome in zip(own, outcomes, strict=True):
-            found.setdefault(number, {})[heat.shots] = outcome
-    return found
-
-
-def _figures(outcome: Outcome) -> _Row:
-    price, bill = (None if each is None else float(each) for each in (outcome.price, outcome.bill))
-    counts = {"shots": outcome.shots, "two_qubit_gates": outcome.two_qubit_gates}
-    return {"status": outcome.status, "price": price, "bill": bill, **counts}
-
-
-def _prepared(folder: PathLike) -> Path:
-    """A folder may hold an earlier study, which is replaced, but nothing else of those names."""
-    home = Path(folder)
-    if home.exists() and not home.is_dir():
-        raise InputError(f"{home} is a file. Name a folder for the study.")
-    ours = ("results.csv", "predictions.csv", "splits.csv", "index.html")
-    taken = [path.name for path in home.glob("*") if path.name in ours or path.suffix == ".png"]
-    if taken and not (home / STUDY_FILE).exists():
-        raise InputError(f"{home} has a {taken[0]} that is not a study's. Name another folder.")
-    for name in ("models", "records"):
-        (home / name).mkdir(parents=True, exist_ok=True)
-    return home
-
-
-def _archive(
-    study: Study,
-    home: Path,
-    folds: Sequence[Fold],
-    fits: Sequence[_Fitted],
-    predictions: pd.DataFrame,
-) -> None:
-    from braket_evqkan.comparison.page import draw  # It loads Matplotlib.
-
-    study.write(home)
-    write_table(predictions, home / "predictions.csv")
-    rows = np.arange(study.about.rows)
-    sides = {
-        f"seed_{k}": np.where(np.isin(rows, f.held), "test", "train") for k, f in enumerate(folds)
-    }
-    write_table(pd.DataFrame({"row": rows} | sides), home / "splits.csv")
-    # The ledger has its own copy of every record that was paid for.
-    names = {
-        f"{fit.name}-{budget:.0f}" for fit in fits for budget in {*study.results["budget"].dropna()}
-    }
-    for path in [*home.glob("models/*q-*l-seed*.json"), *home.glob("records/*q-*l-seed*.json")]:
-        if path.stem not in names:
-            path.unlink()
-    for fit in fits:
-        if fit.quantum:
-            fit.quantum.save(home / "models" / f"{fit.name}.json")
-    draw(study, home)
+def _tried(method: Method, size: str, values: list[int]) -> Sequence[int | None]:
+    return values if values and size in method.sizes else (None,)

@@ -1,6 +1,6 @@
 """Figures that overlay a study's methods. Each gives None if the study has no data for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import cycle
 from typing import Literal
 
@@ -11,36 +11,27 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
-from braket_evqkan.comparison.methods import QUANTUM
-from braket_evqkan.comparison.study import Study
+from braket_evqkan.comparison.sentences import SETTING
+from braket_evqkan.comparison.study import ERRORS, Study, with_classical
+from braket_evqkan.comparison.text_tables import PAIRING, scored, setting_words, settings_of
 from braket_evqkan.display import where_run
-from braket_evqkan.estimators.baselines import BASELINES
+from braket_evqkan.estimators.methods import FOR_TABLES
 from braket_evqkan.plots.canvas import literal, new_figure, panels
 
-# How each setting reads in a label.
-SETTINGS = {"qubits": "qubits {:.0f}", "layers": "layers {:.0f}", "budget": "budget {:,.0f}"}
-# The columns of a study's table that hold each error's paired difference and its interval.
-PAIRED = {
-    "exact_error": ["difference", "low", "high"],
-    "device_error": ["device_difference", "device_low", "device_high"],
-}
-PAIRING = (
-    "A method is held against EVQKAN at the same setting, or else at the first one listed. "
-    "EVQKAN's other sizes are held against its first."
-)
 # The ten strong colours come first, and then their pale partners.
 COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
 # Shapes and dashes tell methods apart in grey print, too.
 MARKERS, DASHES = "osD^vP<>", ("--", "-.", ":", (0, (8, 2)))
 # Errors further apart than this factor get a logarithmic axis, or the best would run together.
 WIDE = 5
-PLAIN = "{x:,g}"
+PLAIN = "{x:,.10g}"
 
 
 def differences(study: Study) -> Figure | None:
     """Each method's error, beside its paired difference from EVQKAN and that one's interval."""
-    blocks = {error: table for error in PAIRED if len(table := scored(study, error))}
+    blocks = {error: table for error in ERRORS if len(table := scored(study, error))}
     if not blocks:
         return None
     caption = (
@@ -61,17 +52,21 @@ def differences(study: Study) -> Figure | None:
     )
     styles = _styles(study)
     for (left, right), (error, table) in zip(grid, blocks.items(), strict=True):
-        labels, (difference, *interval) = [], PAIRED[error]
+        labels, (difference, *interval) = (
+            [],
+            (ERRORS[error] + n for n in ("difference", "low", "high")),
+        )
         for line, (_, row) in enumerate(table.iterrows()):
             own = study.results[study.results["method"] == row["method"]]
-            setting = row[_telling(_swept(own), error)]
-            seeds = _with_classical(_at(own, setting)).drop_duplicates("seed")[error]
+            setting = row[[name for name in _swept(own) if name in settings_of(error)]]
+            seeds = with_classical(_at(own, setting)).drop_duplicates("seed")[error]
             style = {"marker": "o"} | styles[row["method"]] | {"linestyle": ""}
             left.plot(seeds, [line] * len(seeds), ".", color=style["color"], ms=4, alpha=0.45)
             left.plot(row[error], line, **style)
             right.plot(row[interval], [line, line], color=style["color"])
             right.plot(row[difference], line, **style)
-            labels.append(_joined(literal(row["method"]), setting_words(setting)))
+            shots = f"{row['shots']:,.0f} shots" if ERRORS[error] and row["shots"] > 0 else ""
+            labels.append(_joined(literal(row["method"]), setting_words(setting), shots))
         left.set_yticks(range(len(table)), labels, fontsize="small")
         left.set_ylim(len(table) - 0.3, -0.7)
         right.axvline(0, color="0.2", linewidth=0.8, zorder=1)
@@ -82,10 +77,9 @@ def differences(study: Study) -> Figure | None:
         _logarithmic(grid[0, 0], "x")
         grid[0, 1].set_xscale("symlog", linthresh=10 ** np.floor(np.log10(best / 2)))
         grid[0, 1].autoscale(axis="x")
-        grid[0, 1].xaxis.set_major_formatter(PLAIN)
     grid[-1, 0].set_xlabel(study.about.measure)
     grid[-1, 1].set_xlabel(f"{study.about.measure} minus EVQKAN's")
-    return figure
+    return _with_readable_ticks(figure, grid[-1])
 
 
 def against_dollars(study: Study) -> Figure | None:
@@ -96,7 +90,7 @@ def against_dollars(study: Study) -> Figure | None:
     for axes in grid:
         axes.set_xlabel("expected price of the test rows, US dollars")
     _logarithmic(grid[0], "x")
-    return figure
+    return _with_readable_ticks(figure, grid[:1])
 
 
 def against_layers(study: Study) -> Figure | None:
@@ -118,28 +112,10 @@ FIGURES: dict[str, Callable[[Study], Figure | None]] = {
 }
 
 
-def scored(study: Study, error: str) -> pd.DataFrame:
-    """The lines of the study's table that have this error, each once."""
-    table = study.table
-    if table[error].notna().any():
-        table = _with_classical(table)
-    table = table.dropna(subset=error)
-    return table.drop_duplicates(["method", *_telling([*SETTINGS], error)])
-
-
-def setting_words(setting: pd.Series) -> str:
-    """Words for those of the settings that have a value.
-
-    >>> setting_words(pd.Series({"qubits": 3, "layers": np.nan, "budget": 1000}))
-    'qubits 3, budget 1,000'
-    """
-    return ", ".join(SETTINGS[str(name)].format(value) for name, value in setting.dropna().items())
-
-
 def _against_size(study: Study, size: str) -> Figure | None:
     if size not in _swept(study.results):
         return None
-    errors = [name for name in PAIRED if study.results[name].notna().any()]
+    errors = [name for name in ERRORS if study.results[name].notna().any()]
     if not errors:
         return None
     figure, grid = _overlay(study, size, size, errors, size)
@@ -158,14 +134,16 @@ def _overlay(
     views = [
         (error, fixed)
         for error in errors
-        for fixed in _combinations(study.results, _telling(held, error))
+        for fixed in _combinations(
+            study.results, [name for name in held if name in settings_of(error)]
+        )
     ]
     caption = (
         f"Lower is better. Large marks are means over {_seeds(study)}, and dots are single seeds. "
         "Level lines are the means of classical methods."
     )
     if "device_error" in errors:
-        caption += f" {_device_words(study)}"
+        caption += f" {_device_words(study)}" + " Numbers are the shots a row." * (x != "price")
     size = (3.6, 3.2) if len(views) > 1 else (6.4, 3.8)
     figure, (grid,) = panels(_title(study, f"against {against}"), caption, len(views), size=size)
     styles, drawn = _styles(study), set()
@@ -176,10 +154,20 @@ def _overlay(
                 axes.axhline(rows["exact_error"].mean(), **style)
                 drawn.add(method)
             elif len(rows := _at(rows, fixed).dropna(subset=[x, error])):
-                means = rows[[x, error]].groupby(rows[setting].to_numpy(), dropna=False).mean()
+                means = (
+                    rows[[x, error, "shots"]].groupby(rows[setting].to_numpy(), dropna=False).mean()
+                )
                 axes.plot(rows[x], rows[error], ".", color=style["color"], ms=4, alpha=0.45)
                 axes.plot(means[x], means[error], **style)
                 drawn.add(method)
+                # Equal dollars buy a larger circuit fewer shots, which the line alone would hide.
+                for *place, shots in means.to_numpy() if ERRORS[error] and x != "price" else ():
+                    label = {
+                        "color": style["color"],
+                        "fontsize": "x-small",
+                        "textcoords": "offset points",
+                    }
+                    axes.annotate(f"{shots:,.0f}", place, (5, 3), **label)
         axes.set_title(_joined(_where(study, error), setting_words(fixed)), fontsize="medium")
         axes.set_ylabel(study.about.measure)
     for axes in grid[1:]:
@@ -194,15 +182,9 @@ def _overlay(
     return figure, grid
 
 
-def _with_classical(rows: pd.DataFrame) -> pd.DataFrame:
-    """A classical method needs no device, so its exact error stands beside those from one."""
-    classical = rows["kind"] == "classical"
-    return rows.assign(device_error=rows["device_error"].mask(classical, rows["exact_error"]))
-
-
 def _best_if_wide(study: Study) -> float | None:
     """The lowest error, if the errors call for a logarithmic axis and none of them is zero."""
-    errors = study.results[[*PAIRED]]
+    errors = study.results[[*ERRORS]]
     best, worst = errors.min(axis=None), errors.max(axis=None)
     return best if 0 < best < worst / WIDE else None
 
@@ -219,15 +201,24 @@ def _logarithmic(axes: Axes, name: Literal["x", "y"]) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
+def _with_readable_ticks(figure: Figure, grid: Iterable[Axes]) -> Figure:
+    """From zero outwards, keep each tick along x whose label has room beside those before it."""
+    for axes in grid:
+        axes.xaxis.set_major_formatter(PLAIN)
+        figure.draw_without_rendering()
+        (low, high), kept = axes.get_xlim(), dict[float, Bbox]()
+        for label in sorted(axes.get_xticklabels(), key=lambda each: abs(each.get_position()[0])):
+            place, box = label.get_position()[0], label.get_window_extent().padded(3)
+            if low <= place <= high and not box.count_overlaps([*kept.values()]):
+                kept[place] = box
+        axes.set_xticks(sorted(kept))
+    return figure
+
+
 def _swept(results: pd.DataFrame) -> list[str]:
     """The settings in which some method varies."""
-    counts = results.groupby("method")[[*SETTINGS]].nunique().max()
-    return [name for name in SETTINGS if counts[name] > 1]
-
-
-def _telling(settings: list[str], error: str) -> list[str]:
-    """The exact error is the same for every budget."""
-    return [name for name in settings if (error, name) != ("exact_error", "budget")]
+    counts = results.groupby("method")[SETTING[1:]].nunique().max()
+    return [name for name in SETTING[1:] if counts[name] > 1]
 
 
 def _combinations(results: pd.DataFrame, names: list[str]) -> list[pd.Series]:
@@ -246,7 +237,7 @@ def _at(rows: pd.DataFrame, fixed: pd.Series) -> pd.DataFrame:
 def _styles(study: Study) -> dict[str, dict]:
     """A built-in method looks the same in every study. Marks are hollow, to hide no other."""
     kinds = study.results.groupby("method", sort=False)["kind"].first()
-    names = dict.fromkeys([*QUANTUM, *BASELINES, *kinds.index])
+    names = dict.fromkeys([*FOR_TABLES, *kinds.index])
     looks = dict(zip(names, zip(cycle(COLOURS), cycle(MARKERS), cycle(DASHES)), strict=False))
     styles = {}
     for method, kind in kinds.items():

@@ -98,6 +98,10 @@ class PaidRun(Sampler):
     def fits(self, batches: Iterable[Batch]) -> bool:
         return self._cap.fits(self.log, self.rounds_done, self._price_of(batches))
 
+    def spend_up_to_the_cap(self) -> None:
+        if not self.log.has_all_its_shots:
+            self.log.update(RunState(quoted=self._payment.max_cost))
+
     def leave_unfinished(self) -> None:
         if not self.log.has_all_its_shots:
             self.log.update(RunState(chip_failed=True, needed=ZERO))

@@ -67,6 +67,9 @@ class Sampler(ABC):
         """Whether the next round may be `batches` although they were not planned."""
         return True
 
+    def spend_up_to_the_cap(self) -> None:  # noqa: B027
+        """Let work that outgrows its estimate go on for as long as it fits the user's cap."""
+
     def leave_unfinished(self) -> None:  # noqa: B027
         """The chip has failed some of the work, which a resume will buy on other sites."""
 

@@ -11,8 +11,8 @@ from sklearn.linear_model import LinearRegression
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError, option, require_count
-from braket_evqkan.estimators.holdout import split_rows
 from braket_evqkan.estimators.inputs import as_table
+from braket_evqkan.estimators.trial import split_rows
 from braket_evqkan.model import symbolic
 from braket_evqkan.model.model import Table
 from braket_evqkan.model.related import related_groups

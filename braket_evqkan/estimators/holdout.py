@@ -1,6 +1,5 @@
 """Scoring a model on rows that it has not seen: exactly, with shots, and beside three baselines."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -8,49 +7,38 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.model_selection import ShuffleSplit
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.base import EVQKAN
-from braket_evqkan.estimators.baselines import baseline
 from braket_evqkan.estimators.classifier import EVQKANClassifier
+from braket_evqkan.estimators.methods import METHODS, Spec
+from braket_evqkan.estimators.trial import (
+    PARTS,
+    FitArguments,
+    Fold,
+    Trial,
+    class_score,
+    dealt_folds,
+    regression_score,
+    split_rows,
+    with_classes,
+)
 from braket_evqkan.model.held_out import ClassScore, Coverage, HeldOut, RegressionScore, Split
 from braket_evqkan.model.intervals import LEVEL
 from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import REFERENCE_SHOTS
-from braket_evqkan.model.related import deal_folds, related_groups
+from braket_evqkan.model.related import related_groups
 from braket_evqkan.progress import quietly
 from braket_evqkan.tables import name_rows, quote, to_numbers
 from braket_evqkan.tables.cells import kind_of, to_days
 from braket_evqkan.warning import warn
 
-HELD_OUT_SHARE = 0.2
-MIN_ROWS, MAX_FOLDS = 10, 100
+MAX_FOLDS = 100
 # Where related rows leave fewer groups than this, a fifth of them would say too little.
 _FEW_GROUPS = 250
 # A Gaussian process would take longer than the fit, and takes no weights.
 _BASELINES = ("linear", "boosting", "constant")
-
-
-class Fold(NamedTuple):
-    """The positions of the rows to train on, and of those to score."""
-
-    trained: Array
-    held: Array
-
-
-class FitArguments(NamedTuple):
-    """The arguments of `fit`."""
-
-    X: pd.DataFrame
-    y: pd.Series | pd.DataFrame
-    weights: Array | None = None
-    groups: Array | None = None
-
-    def take(self, positions: Array) -> Self:
-        weights, groups = (None if each is None else each[positions] for each in self[2:])
-        return type(self)(self.X.iloc[positions], self.y.iloc[positions], weights, groups)
 
 
 class Order(NamedTuple):
@@ -77,15 +65,6 @@ class Order(NamedTuple):
         return cls(str(column.name), values)
 
 
-def split_rows(groups: Array, seed: int) -> Fold:
-    """The training rows, and those of a random fifth of the `groups`, which count from 0 up."""
-    splitter = ShuffleSplit(1, test_size=HELD_OUT_SHARE, random_state=seed)
-    trained, held = next(splitter.split(np.arange(groups.max() + 1)))
-    ranks = np.argsort(np.r_[trained, held])[groups]
-    rows, n_trained = np.argsort(ranks, kind="stable"), np.count_nonzero(ranks < len(trained))
-    return Fold(rows[:n_trained], rows[n_trained:])
-
-
 def ordered_folds(order: Order, groups: Array, n_folds: int | None) -> list[Fold]:
     """Hold out the last fifth, or each of the last `n_folds` parts, after training on those before.
 
@@ -93,7 +72,7 @@ def ordered_folds(order: Order, groups: Array, n_folds: int | None) -> list[Fold
     on, unless they are most of the earlier rows: then the same units run through the whole table.
     """
     values = order.values
-    shares = np.arange(1, n_folds + 1) / (n_folds + 1) if n_folds else [1 - HELD_OUT_SHARE]
+    shares = np.arange(1, n_folds + 1) / (n_folds + 1) if n_folds else [1 - 1 / PARTS]
     ordered = np.sort(values)
     later = ordered[ordered > ordered[0]]
     starts = np.unique(np.maximum(ordered[np.multiply(shares, len(values)).astype(int)], later[0]))
@@ -140,12 +119,7 @@ def score_by_splitting(
     if order:
         split, folds = "order", ordered_folds(order, groups, n_folds)
     elif n_folds or (split == "related" and n_groups < min(_FEW_GROUPS, 2 / 3 * n_rows)):
-        n_folds = min(n_folds or 5, n_groups)
-        strata = targets.reshape(n_rows, -1)[:, 0]
-        dealt = deal_folds(groups, strata, n_folds, np.random.default_rng(seed))
-        folds = [
-            Fold(np.flatnonzero(dealt != k), np.flatnonzero(dealt == k)) for k in range(n_folds)
-        ]
+        folds = dealt_folds(groups, targets.reshape(n_rows, -1)[:, 0], n_folds or PARTS, seed)
     else:
         folds = [split_rows(groups, seed)]
     # A copy leaves out the same columns, whatever its own rows suggest.
@@ -171,7 +145,7 @@ def score_by_splitting(
     return _with_scores(model, trials, report.model_copy(update=more))
 
 
-class _Trial(NamedTuple):
+class _Scored(NamedTuple):
     """A fitted model's predictions for held-out rows.
 
     They are `[row, target]`, or probabilities `[row, class]` with the classes as column names.
@@ -187,7 +161,7 @@ class _Trial(NamedTuple):
 
 def _try_copies(
     estimator: EVQKAN[Any], rows: FitArguments, folds: Sequence[Fold], seed: int, purpose: str
-) -> list[_Trial]:
+) -> list[_Scored]:
     trials = []
     for trained, held in folds:
         train = rows.take(trained)
@@ -203,10 +177,10 @@ def _try_copies(
     return trials
 
 
-def _try(estimator: EVQKAN[Any], train: FitArguments, test: FitArguments, seed: int) -> _Trial:
+def _try(estimator: EVQKAN[Any], train: FitArguments, test: FitArguments, seed: int) -> _Scored:
     with quietly():
         result = estimator.run(test.X, device="exact", shots=REFERENCE_SHOTS, seed=seed)
-    model, n_rows, bounds = estimator.model_, len(test.X), None
+    model, n_trained, n_rows, bounds = estimator.model_, len(train.X), len(test.X), None
     if isinstance(estimator, EVQKANClassifier):
         names, exact, shots = estimator.classes_, result.exact_probabilities, result.probabilities
     else:
@@ -214,34 +188,25 @@ def _try(estimator: EVQKAN[Any], train: FitArguments, test: FitArguments, seed: 
         if model.residuals:
             x, outside, _ = model.prepare(test.X)
             bounds = model.interval(x, exact, outside_range=outside)
-    baselines = _baselines(estimator, train, test.X)
-    # A row with no surviving shot counts as a guess: leaving it out would flatter the model.
-    shots = np.where(np.isnan(shots), baselines["constant"], shots)
-    predicted = {"exact": exact, "shots": shots} | baselines
-    frames = {name: pd.DataFrame(values, columns=names) for name, values in predicted.items()}
-    return _Trial(len(train.X), test, frames, result.acceptance, len(result.lost_rows), bounds)
-
-
-def _baselines(estimator: EVQKAN[Any], train: FitArguments, X: pd.DataFrame) -> dict[str, Array]:
-    weights = estimator.examples(train.X, train.y, train.weights).weights
-    if weights is not None:
-        train, weights = train.take(np.flatnonzero(weights)), weights[weights > 0]
-        weights /= weights.mean()
-    known, new = (estimator.schema_.encode(rows).values for rows in (train.X, X))
-    y, found = train.y.to_numpy(), {}
+    predicted = {
+        "exact": pd.DataFrame(exact, columns=names),
+        "shots": pd.DataFrame(shots, columns=names),
+    }
+    # With the class weights in them, and with a mean of 1, on which the penalties count.
+    if (weights := estimator.examples(train.X, train.y, train.weights).weights) is not None:
+        train = train._replace(weights=weights / weights[weights > 0].mean()).take(
+            np.flatnonzero(weights)
+        )
     for name in _BASELINES:
-        if isinstance(estimator, EVQKANClassifier):
-            classes = estimator.classes_
-            model = baseline(name, True, len(y), len(classes)).fit(known, y, weights)
-            found[name] = np.zeros((len(new), len(classes)))
-            found[name][:, np.searchsorted(classes, model.classes_)] = model.predict_proba(new)
-        else:
-            model = baseline(name, False, len(y)).fit(known, y.reshape(len(y), -1), weights)
-            found[name] = model.predict(new)
-    return found
+        baseline = METHODS[name].make(Spec(classify := names is not None))
+        answers = Trial.of(baseline, train, classify, model.schema).answers(test.X)
+        predicted[name] = answers.reindex(columns=predicted["exact"].columns, fill_value=0.0)
+    # A row with no surviving shot counts as a guess: leaving it out would flatter the model.
+    predicted["shots"] = predicted["shots"].fillna(predicted["constant"])
+    return _Scored(n_trained, test, predicted, result.acceptance, len(result.lost_rows), bounds)
 
 
-def _with_scores(model: Model, trials: Sequence[_Trial], held_out: HeldOut) -> Model:
+def _with_scores(model: Model, trials: Sequence[_Scored], held_out: HeldOut) -> Model:
     """If training gave a regression no intervals, as the paper preset does not, these rows do."""
     if model.task == "regression" and not model.residuals:
         test, exact = _pooled(trials), pd.concat(trial.predicted["exact"] for trial in trials)
@@ -250,7 +215,7 @@ def _with_scores(model: Model, trials: Sequence[_Trial], held_out: HeldOut) -> M
     return replace(model, held_out=held_out)
 
 
-def _pooled(trials: Sequence[_Trial]) -> FitArguments:
+def _pooled(trials: Sequence[_Scored]) -> FitArguments:
     tests = [trial.test for trial in trials]
     weights = [np.ones(len(t.X)) if t.weights is None else t.weights for t in tests]
     return FitArguments(
@@ -260,7 +225,7 @@ def _pooled(trials: Sequence[_Trial]) -> FitArguments:
 
 def _report(
     estimator: EVQKAN[Any],
-    trials: Sequence[_Trial],
+    trials: Sequence[_Scored],
     split: Split,
     seed: int,
     latest: HeldOut | None = None,
@@ -271,21 +236,17 @@ def _report(
     more: dict[str, Any] = {"folds": len(trials)}
     scores: dict[str, dict[str, RegressionScore | ClassScore]]
     if isinstance(estimator, EVQKANClassifier):
-        classes = pd.Index([*estimator.classes_, *test.y.unique()], object).unique()
-        labels, names = classes.get_indexer(test.y.astype(object)), [*map(str, classes)]
-        chances = {n: p.reindex(columns=classes).fillna(0).to_numpy() for n, p in predicted.items()}
-        scores = {
-            targets[0]: {
-                n: _class_score(labels, p, test.weights, names) for n, p in chances.items()
-            }
-        }
-        counts = np.bincount(labels, minlength=len(names)).tolist()
-        more["class_rows"] = dict(zip(names, counts, strict=True))
+        paired = {name: with_classes(each, test.y) for name, each in predicted.items()}
+        scores = {targets[0]: {n: class_score(k, p, test.weights) for n, (p, k) in paired.items()}}
+        chances, labels = paired["exact"]
+        counts = np.bincount(labels, minlength=chances.shape[1]).tolist()
+        more["class_rows"] = dict(zip(map(str, chances.columns), counts, strict=True))
     else:
         actual = test.y.to_numpy(float).reshape(len(test.y), -1)
         scores = {
             target: {
-                n: _error(actual[:, k], p[k].to_numpy(), test.weights) for n, p in predicted.items()
+                n: regression_score(actual[:, k], p[k].to_numpy(), test.weights)
+                for n, p in predicted.items()
             }
             for k, target in enumerate(targets)
         }
@@ -324,36 +285,6 @@ def _coverage(
         target: Coverage(level=LEVEL, share=held[k], width=widths[k])
         for k, target in enumerate(targets)
     }
-
-
-def _error(actual: Array, predicted: Array, weights: Array) -> RegressionScore:
-    error = float(np.average((actual - predicted) ** 2, weights=weights))
-    variance = float(np.cov(actual, aweights=weights, bias=True))
-    r2 = 1 - error / variance if np.ptp(actual[weights > 0]) and variance else math.nan
-    return RegressionScore(r2=r2 if math.isfinite(r2) else None, rmse=math.sqrt(error))
-
-
-def _class_score(labels: Array, chances: Array, weights: Array, names: list[str]) -> ClassScore:
-    totals = np.bincount(labels, weights, len(names))
-    found = np.bincount(labels, weights * (chances.argmax(axis=1) == labels), len(names))
-    present = np.flatnonzero(totals)
-    recall = {names[k]: float(found[k] / totals[k]) for k in present}
-    areas = [_auc(labels == k, chances[:, k], weights) for k in present if len(present) > 1]
-    surprise = -np.log(np.maximum(chances[np.arange(len(labels)), labels], np.finfo(float).eps))
-    return ClassScore(
-        accuracy=found.sum() / totals.sum(),
-        balanced_accuracy=float(np.mean([*recall.values()])),
-        auc=float(np.mean(areas)) if areas else None,
-        log_loss=np.average(surprise, weights=weights),
-        recall={name: recall.get(name) for name in names},
-    )
-
-
-def _auc(positive: Array, chances: Array, weights: Array) -> float:
-    """As `roc_auc_score`, whose checks take seconds over a hundred classes."""
-    ranks = np.unique(chances, return_inverse=True)[1]
-    own, others = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
-    return float(own @ (others.cumsum() - others / 2) / (own.sum() * others.sum()))
 
 
 def _figures(report: HeldOut) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators.own_circuits import CircuitOutlines, OwnCircuits
+from braket_evqkan.estimators.rivals.on_tables import ScaledRival
 from braket_evqkan.estimators.rivals.quantum import RivalChain, RivalFile
 from braket_evqkan.files import PathLike
 from braket_evqkan.model.file import ModelFile
@@ -34,8 +35,15 @@ def analyse_record(path: PathLike) -> RunResult:
 
 def predictor_of(record: RunRecord, path: PathLike) -> Predictor:
     """What was run, from the record that was read at `path`."""
-    if record.kind == RivalChain.KIND:
-        return RivalChain(RivalFile.parse(record.model, path))
     if record.kind == OwnCircuits.KIND:
         return OwnCircuits(CircuitOutlines.parse(record.model, path), record.all_features)
-    return ModelPredictor(ModelFile.parse(record.model, path).model)
+    return stored_predictor(record.kind, record.model, path)
+
+
+def stored_predictor(kind: str, model: object, path: PathLike) -> Predictor:
+    """A model or a rival from its `KIND` and from what its `stored` gave, as read at `path`."""
+    if kind == RivalChain.KIND:
+        return RivalChain(RivalFile.parse(model, path))
+    if kind == ScaledRival.KIND:
+        return ScaledRival.parse(model, path)
+    return ModelPredictor(ModelFile.parse(model, path).model)

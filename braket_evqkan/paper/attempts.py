@@ -3,25 +3,22 @@
 import hashlib
 import json
 import logging
-import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import braket_evqkan
 from braket_evqkan import __version__
 from braket_evqkan.arrays import Array
 from braket_evqkan.comparison.workers import in_parallel
 from braket_evqkan.documents import Document
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators import baselines
-from braket_evqkan.paper.published import TRAIN_SIZE
-from braket_evqkan.paper.rivals import LSTM, QNN, VQKAN, AdaptiveVQKAN, ClassicalKAN
+from braket_evqkan.estimators.methods import METHODS, Spec
+from braket_evqkan.estimators.trial import FitArguments, Trial
 from braket_evqkan.paper.tasks import TABLE_5, Points, classification_task, fitting_task
 
 LABELS = {
@@ -43,28 +40,8 @@ TRAINED_BY_COBYLA = ("qnn", "vqkan", "avqkan", *PAPER_PRESET)
 REFERENCES = ("default", "constant", "linear", "gp")
 QUANTUM = ("default", *TRAINED_BY_COBYLA)
 
-# Only boosting reads the number of rows, and the tables do not have it.
-baseline = partial(baselines.baseline, n_rows=TRAIN_SIZE)
-
-
-def build_model(
-    method: str, *, classify: bool, seed: int, n_layers: int, max_iter: int, growing_grid: bool
-) -> Any:
-    """Return an unfitted estimator. `n_layers` and `max_iter` go to those trained by COBYLA."""
-    if method == "default" or method in PAPER_PRESET:
-        evqkan = braket_evqkan.EVQKANClassifier if classify else braket_evqkan.EVQKANRegressor
-        if method == "default":
-            return evqkan(random_state=seed)
-        transposed = method == "transposed"
-        return evqkan.paper(n_layers, transposed, max_iter, growing_grid=growing_grid)
-    rivals = {
-        "qnn": QNN(n_layers, max_iter=max_iter, random_state=seed),
-        "vqkan": VQKAN(n_layers, max_iter=max_iter),
-        "avqkan": AdaptiveVQKAN(n_layers, max_iter=max_iter),
-        "kan": ClassicalKAN(random_state=seed),
-        "lstm": LSTM(random_state=seed),
-    }
-    return rivals[method] if method in rivals else baseline(method, classify)
+_REGISTERED = {name: f"published {name}" for name in LABELS if name not in REFERENCES}
+_REGISTERED["default"] = "default preset"
 
 
 def model_outputs(method: str, model: Any, x: Array) -> Array:
@@ -103,14 +80,15 @@ class Attempt:
         )
 
     def model(self) -> Any:
-        return build_model(
-            self.method,
-            classify=self.task == CLASSIFICATION,
-            seed=self.seed,
-            n_layers=self.n_layers,
+        """An unfitted estimator."""
+        spec = Spec(
+            self.task == CLASSIFICATION,
+            self.seed,
+            layers=self.n_layers,
             max_iter=self.max_iter,
             growing_grid=self.growing_grid,
         )
+        return METHODS[_REGISTERED.get(self.method, self.method)].make(spec)
 
     @property
     def keeps_model(self) -> bool:
@@ -155,10 +133,9 @@ def run_attempt(attempt: Attempt, save_to: Path | None = None) -> AttemptResult:
     if attempt.task == CLASSIFICATION and np.ptp(y_train) == 0:
         # A classifier refuses a single class, so every method answers with the label that it saw.
         return AttemptResult([float(y_train[0])] * len(x_test), 0.0, [], None)
-    model = attempt.model()
-    started = time.process_time()
-    model.fit(x_train, y_train)
-    seconds = time.process_time() - started
+    model, _, _, seconds = Trial.of(
+        attempt.model(), FitArguments(x_train, y_train), attempt.task == CLASSIFICATION
+    )
     outputs = model_outputs(attempt.method, model, x_test)
     if save_to:
         model.save(save_to)

@@ -1,17 +1,18 @@
 """Table 1's trained quantum methods, measured at their test points on a device."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from braket_evqkan.comparison.hardware import Entry, Heat, Outcome, measure
+from braket_evqkan.comparison.entries import OK, Entry, among_others
+from braket_evqkan.comparison.hardware import DeviceStudy, Outcome
 from braket_evqkan.estimators.loading import load
-from braket_evqkan.options import DEFAULT_SHOTS, Payment, RunOptions
+from braket_evqkan.options import DEFAULT_SHOTS
 from braket_evqkan.paper.attempts import Attempt, model_path
 from braket_evqkan.paper.studies import ScoredRow, mean_of
+from braket_evqkan.runs.setup import NO_DEVICE
 
 
 class DeviceRow(NamedTuple):
@@ -40,8 +41,7 @@ def measure_rows(
     rows: Sequence[ScoredRow],
     models: Path,
     records: Path,
-    options: RunOptions,
-    payment: Payment,
+    study: DeviceStudy,
     jobs: int | None,
 ) -> list[DeviceRow]:
     """Within an attempt, every method gets the dollars that the default preset's shots cost."""
@@ -51,15 +51,18 @@ def measure_rows(
 
     def entry(attempt: Attempt) -> Entry:
         model = load(model_path(models / attempt.file_name()))
-        record = records / f"{attempt.method}-{attempt.seed}.json"
-        return Entry(partial(model.experiment_to_run, attempt.points().x_test), record)
+        experiment = model.experiment_to_run(attempt.points().x_test, NO_DEVICE)
+        return Entry(
+            attempt.method, attempt.seed, among_others(experiment.predictor), experiment.rows
+        )
 
-    heats = [
-        Heat([*map(entry, attempts)], options.shots or DEFAULT_SHOTS, attempts[0].seed)
-        for attempts in zip(*(row.row.attempts for row in quantum), strict=True)
+    entries = [entry(attempt) for row in quantum for attempt in row.row.attempts]
+    study.plan(entries, [study.series.options.shots or DEFAULT_SHOTS], jobs)
+    outcomes = study.measure(records, jobs)
+    return [
+        _summary(row, [o for o in outcomes if o.entry.method == row.setup.method])
+        for row in quantum
     ]
-    by_method = zip(*measure(heats, options, payment, jobs), strict=True)
-    return [_summary(row, outcomes) for row, outcomes in zip(quantum, by_method, strict=True)]
 
 
 def _summary(row: ScoredRow, outcomes: Sequence[Outcome]) -> DeviceRow:
@@ -70,20 +73,22 @@ def _summary(row: ScoredRow, outcomes: Sequence[Outcome]) -> DeviceRow:
         guess = row.row.attempts[k].points().y_train.mean()
         errors.append(np.abs(np.nan_to_num(result.values, nan=guess) - row.targets[k]).sum())
     agreements = [result.agreement for result in results.values() if result.agreement.values]
-    ran = [outcomes[k] for k in results] or outcomes
+    ran = [each.allowance for each in [outcomes[k] for k in results] or outcomes]
+    # A paid study's models are those that it stored, which another release may have fitted.
+    exact = [np.abs(result.exact - row.targets[k]).sum() for k, result in results.items()]
     bills = [outcome.bill for outcome in outcomes if outcome.bill is not None]
     return DeviceRow(
         row.setup.method,
         row.label,
         len(results),
-        mean_of(row.errors.sum(axis=1)[[*results] or slice(None)]),
+        mean_of(exact or row.errors.sum(axis=1)),
         mean_of(errors),
         mean_of([agreement.distance for agreement in agreements]),
-        mean_of([agreement.coverage for agreement in agreements]),
+        mean_of([each.coverage for each in outcomes if each.coverage is not None]),
         mean_of([len(result.lost_rows) for result in results.values()]),
         mean_of([each.two_qubit_gates for each in ran if each.two_qubit_gates is not None]),
         mean_of([each.shots for each in ran if each.shots]),
         mean_of([float(each.price) for each in ran if each.price]),
         float(sum(bills)) if bills else None,
-        " ".join(dict.fromkeys(each.status for each in outcomes if not each.result)),
+        " ".join(dict.fromkeys(each.status for each in outcomes if each.status != OK)),
     )

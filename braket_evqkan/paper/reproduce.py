@@ -4,10 +4,12 @@ import io
 import logging
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
 
+from braket_evqkan.comparison.hardware import DeviceStudy
 from braket_evqkan.comparison.workers import MAX_JOBS
 from braket_evqkan.errors import InputError, require_choice, require_count
 from braket_evqkan.files import PathLike, check_output, write_atomically
@@ -63,18 +65,27 @@ def reproduce_on_device(
     *,
     jobs: int | None = None,
     redo: Collection[str] = (),
-) -> tuple[list[ScoredRow], list[DeviceRow]]:
-    """Reproduce Table 1, and then measure its quantum methods with `options`, under one cap."""
-    DeviceSetup.resolve(options, payment)  # A mistyped device fails before the training.
+) -> tuple[list[ScoredRow], list[DeviceRow], DeviceStudy]:
+    """Reproduce Table 1, and then measure its quantum methods with `options`, as one run."""
+    shots, setup = options.shots or DEFAULT_SHOTS, DeviceSetup.resolve(options, payment)
+    asked = asdict(settings) | {"attempts": settings.attempts or 10, "boundary": None}
+    study = DeviceStudy(setup, payment, {"work": "table1", "shots": shots, **asked})
+    # A folder of its own, so that no other study replaces a paid one's results and records.
+    own = Path(folder, re.sub(r"\W+", "-", f"table1 {options.device} {shots}"))
+    run_file = own / "run.txt"
+    is_ours = study.run and run_file.exists() and run_file.read_text().strip() == study.run.id
+    if setup.profile.paid and (own / "results.md").exists() and not is_ours:
+        raise InputError(
+            f"{own} holds another paid study, which would be lost. Name another folder."
+        )
     rows = reproduce(["table1"], folder, settings, jobs=jobs, redo=redo)["table1"]
-    folder = Path(folder)
-    # A folder of its own, so that no other device or number of shots replaces a paid run's records.
-    own = folder / re.sub(r"\W+", "-", f"table1 {options.device} {options.shots or DEFAULT_SHOTS}")
-    measured = measure_rows(rows, folder / "attempts", own, options, payment, jobs)
+    measured = measure_rows(rows, Path(folder, "attempts"), own, study, jobs)
+    if study.run:
+        write_atomically(run_file, f"{study.run.id}\n")
     table = device_table(str(options.device), rows, measured)
     write_atomically(own / "results.md", f"{table.markdown()}\n")
     write_atomically(own / "results.csv", pd.DataFrame(measured).to_csv(index=False))
-    return rows, measured
+    return rows, measured, study
 
 
 def _write(name: str, rows: Sequence[ScoredRow], folder: Path) -> None:

@@ -1,12 +1,13 @@
 """A study's results as tables of text, for the terminal and for Markdown, and as figures."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from braket_evqkan.display import TextTable
 from braket_evqkan.paper import published
 from braket_evqkan.paper.attempts import CLASSIFICATION, LABELS, REFERENCES, TRAINED_BY_COBYLA
 from braket_evqkan.paper.on_device import DeviceRow
@@ -39,25 +40,8 @@ _DEVICE_COLUMNS = (
     ("Shots", "shots", ",.0f"),
     ("Price $", "price", ",.2f"),
     ("Bill $", "bill", ",.2f"),
-    ("Why not run", "status", "s"),
+    ("What is missing", "status", "s"),
 )
-
-
-class TextTable(NamedTuple):
-    caption: str
-    header: list[str]
-    cells: list[list[str]]
-
-    @classmethod
-    def of(cls, caption: str, columns: Mapping[str, list[str]]) -> Self:
-        """From the cells under each heading, without the columns that are empty."""
-        filled = {heading: cells for heading, cells in columns.items() if any(cells)}
-        return cls(caption, [*filled], [[*line] for line in zip(*filled.values(), strict=True)])
-
-    def markdown(self) -> str:
-        rule = ["---", *["--:"] * (len(self.header) - 1)]
-        lines = [f"| {' | '.join(line)} |" for line in (self.header, rule, *self.cells)]
-        return "\n".join([self.caption, "", *lines])
 
 
 def lay_out(study: str, rows: Sequence[ScoredRow]) -> list[TextTable]:

@@ -17,15 +17,15 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 
 from braket_evqkan import __version__
-from braket_evqkan.arrays import Array
 from braket_evqkan.cost.estimate import CostEstimate, price_table
-from braket_evqkan.display import where_run
+from braket_evqkan.display import digits_for, where_run
 from braket_evqkan.errors import InputError
 from braket_evqkan.estimators import holdout
 from braket_evqkan.estimators.base import Data
 from braket_evqkan.estimators.costing import estimate_cost
 from braket_evqkan.estimators.inputs import as_table, row_index
 from braket_evqkan.estimators.loading import Estimator
+from braket_evqkan.estimators.trial import MIN_ROWS, FitArguments
 from braket_evqkan.files import PathLike, check_output, write_atomically
 from braket_evqkan.model.analysis import EntanglementSummary, summarise_entanglement
 from braket_evqkan.model.chain import RowCircuit
@@ -89,14 +89,14 @@ def save_report(
     write_atomically(path, page)
 
 
-class _Picture(NamedTuple):
+class Picture(NamedTuple):
     title: str
     caption: str
     address: str
     width: int
 
     @classmethod
-    def of(cls, figure: Figure) -> "_Picture":
+    def of(cls, figure: Figure) -> "Picture":
         """The title and the caption leave the figure, so that they wrap on a narrow screen."""
         words = figure.get_suptitle(), figure.get_supxlabel()
         title, caption = (text.replace(r"\$", "$") for text in words)
@@ -154,20 +154,20 @@ class _Report:
     @cached_property
     def held_out(self) -> HeldOut | None:
         """The model's own, or else that of fresh copies which are fitted to parts of the table."""
-        if self.model.held_out or self.y is None or self.n_rows < holdout.MIN_ROWS:
+        if self.model.held_out or self.y is None or self.n_rows < MIN_ROWS:
             return self.model.held_out
         examples, names = self.estimator.examples(self.X, self.y), self.model.target_names
         y = pd.DataFrame(examples.y.reshape(self.n_rows, -1), self.index, list(names))
-        rows = holdout.FitArguments(pd.DataFrame(examples.table), y.squeeze("columns"))
+        rows = FitArguments(pd.DataFrame(examples.table), y.squeeze("columns"))
         return holdout.score_by_splitting(self.estimator, rows, seed=0).held_out
 
-    def fit_picture(self) -> _Picture:
-        return _Picture.of(performance.draw_predictions(self.estimator, self.exact))
+    def fit_picture(self) -> Picture:
+        return Picture.of(performance.draw_predictions(self.estimator, self.exact))
 
-    def effects_picture(self) -> _Picture:
+    def effects_picture(self) -> Picture:
         if len(self.model.schema.columns) == 1 and self._numeric:
-            return _Picture.of(performance.draw_curve(self.estimator, self.X, self.y, self.exact))
-        return _Picture.of(effects.plot_effects(self.estimator, self.X))
+            return Picture.of(performance.draw_curve(self.estimator, self.X, self.y, self.exact))
+        return Picture.of(effects.plot_effects(self.estimator, self.X))
 
     def example_rows(self) -> Lines:
         """A few rows' predictions, with their intervals or probabilities."""
@@ -183,7 +183,7 @@ class _Report:
         outside = self.exact.result.outside_range[rows]
         bounds = self.model.interval(self.exact.x[rows], exact, outside_range=outside)
         for own, name in enumerate(names):
-            of, show = f" {name}" * (len(names) > 1), _digits_for(np.ptp(bounds[:, own], axis=1))
+            of, show = f" {name}" * (len(names) > 1), digits_for(np.ptp(bounds[:, own], axis=1))
             columns[f"predicted{of}"] = [*map(show, exact[:, own])]
             columns[f"95% interval{of}"] = [" to ".join(map(show, b)) for b in bounds[:, own]]
             if self.y is not None:
@@ -243,7 +243,7 @@ class _Report:
         header = ["", *(estimate.device for estimate in estimates)]
         return [header, *price_table(estimates)] if estimates else [], [*dict.fromkeys(notes)]
 
-    def price_picture(self) -> _Picture | None:
+    def price_picture(self) -> Picture | None:
         return _picture_if_any(
             lambda: performance.draw_price(self.estimator, self.run or self.exact)
         )
@@ -271,7 +271,7 @@ class _Report:
         }
         return [[], *map(list, facts.items())]
 
-    def run_pictures(self) -> list[_Picture]:
+    def run_pictures(self) -> list[Picture]:
         """Those that the run's rows allow: a curve needs a numeric column, for example."""
         estimator, run = self.estimator, self.run
         assert run
@@ -306,7 +306,7 @@ class _Report:
             "standard error": run.stderr,
         }
         for own, name in enumerate(names := run.result.names):
-            of, show = f" {name}" * (len(names) > 1), _digits_for(run.stderr[:, own])
+            of, show = f" {name}" * (len(names) > 1), digits_for(run.stderr[:, own])
             columns |= {
                 f"{kind}{of}": [*map(show, each[rows, own])] for kind, each in figures.items()
             }
@@ -321,32 +321,12 @@ class _Report:
         return "line" if self.index.name == "line" else "row"
 
 
-def _picture_if_any(draw: Callable[[], Figure]) -> _Picture | None:
+def _picture_if_any(draw: Callable[[], Figure]) -> Picture | None:
     try:
-        return _Picture.of(draw())
+        return Picture.of(draw())
     except InputError:
         return None
 
 
 def _lines(columns: dict[str, list[str]]) -> Lines:
     return [[*columns], *map(list, zip(*columns.values(), strict=True))]
-
-
-def _digits_for(uncertainties: Array) -> Callable[[float], str]:
-    """Shows numbers down to the third digit of their uncertainty, as -76.0241 ± 0.0150 needs.
-
-    >>> show = _digits_for(np.array([0.015]))
-    >>> show(-76.02413), show(np.nan), _digits_for(np.array([3e-19]))(4.1234e-18)
-    ('-76.0241', 'none', '4.123e-18')
-    """
-    known = uncertainties[uncertainties > 0]
-    last = np.floor(np.log10(known.mean())) - 2 if len(known) else -6
-
-    def show(value: float) -> str:
-        if np.isnan(value):
-            return "none"
-        if -9 <= last <= 6:
-            return f"{value:z,.{max(0, -int(last))}f}"
-        return f"{value:.{int(np.clip(np.log10(abs(value) or 10**last) - last, 0, 15))}e}"
-
-    return show

@@ -121,7 +121,7 @@ class Experiment(ABC):
         setup, room = self.setup, self.profile.n_qubits
         if not setup.surveys or self.profile.own_device:
             return False
-        return setup.most_sites < max(room // family.width for family in self.families)
+        return setup.most_sites < max((room // each.width for each in self.families), default=0)
 
     @property
     def identity(self) -> str:

@@ -1,15 +1,17 @@
 """Carrying out a plan of predictions, and saying what its results mean."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from braket_evqkan.cost.ledger import RECORD
+from braket_evqkan.devices.sampler import Sampler
 from braket_evqkan.errors import DataWarning, InputError, option
 from braket_evqkan.files import PathLike, check_output
 from braket_evqkan.options import Payment
 from braket_evqkan.runs.chain import chunks
+from braket_evqkan.runs.measurer import Measurer
 from braket_evqkan.runs.precision import shots_needed
 from braket_evqkan.runs.prediction import PredictionExperiment, pilot_notes, schedule_notes
 from braket_evqkan.runs.record import RunRecord
@@ -48,32 +50,43 @@ def predict(
     with keeping_result() as keep, experiment.open(payment) as (experiment, sampler):
         records = [*filter(None, [sampler.folder and sampler.folder / RECORD, record])]
         _announce(experiment, notes)
-        measurer = experiment.measurer(sampler)
-        measurer.log = [] if records else None
-        notes.say(measurer.survey(experiment.schedule.planned_rounds()))
-        schedule = experiment.schedule_for(measurer.sites.noise)
-        measurer.afford(schedule.planned_rounds())
-        execution = Execution(predictor.chains, schedule, measurer)
-        estimates = execution.estimates(_parts(experiment))
-        result = predictor.collect(rows, experiment.profile.name, estimates)
-        _conclude(experiment, execution, result, notes)
-        if result.device_failed:
-            sampler.leave_unfinished()
-        result.notes, result.receipt = list(notes), sampler.receipt()
-        if records:
-            stored = RunRecord.of(experiment, schedule, measurer.log or (), result)
-            for path in records:
-                stored.write(path)
-            result.record_path = Path(records[-1])
-        return keep(result)
+        return keep(carry_out(experiment, experiment.measurer(sampler), sampler, notes, records))
+
+
+def carry_out(
+    experiment: PredictionExperiment,
+    measurer: Measurer,
+    sampler: Sampler,
+    notes: Notes,
+    records: Sequence[PathLike],
+) -> RunResult:
+    """Survey, measure and conclude on an open device, and write the record to each of `records`."""
+    predictor = experiment.predictor
+    measurer.log, measurer.failed = [] if records else None, {}
+    notes.say(measurer.survey(experiment.schedule.planned_rounds()))
+    schedule = experiment.schedule_for(measurer.sites.noise)
+    measurer.afford(schedule.planned_rounds())
+    execution = Execution(predictor.chains, schedule, measurer)
+    estimates = execution.estimates(_parts(experiment))
+    result = predictor.collect(experiment.rows, experiment.profile.name, estimates)
+    _conclude(experiment, execution, result, notes)
+    if result.device_failed:
+        sampler.leave_unfinished()
+    result.notes, result.receipt = list(notes), sampler.receipt()
+    if records:
+        stored = RunRecord.of(experiment, schedule, measurer.log or (), result)
+        for path in records:
+            stored.write(path)
+        result.record_path = Path(records[-1])
+    return result
 
 
 def _conclude(
     experiment: PredictionExperiment, execution: Execution, result: RunResult, notes: Notes
 ) -> None:
     """Mark the rows that the device failed, and say what the result means."""
-    measurer = execution.measurer
-    result.sites = tuple(measurer.sites.surveyed)
+    measurer, own = execution.measurer, {family.name for family in execution.schedule.families}
+    result.sites = tuple(site for site in measurer.sites.surveyed if site.family in own)
     notes.warn(measurer.sites.warnings)
     result.failed[[*measurer.failed.get("prediction", ())]] = True
     result.failed |= any(site.verdict == "last resort" for site in result.sites)

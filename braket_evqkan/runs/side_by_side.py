@@ -59,6 +59,11 @@ class SiteMeasurer(Measurer):
             batches = batches_of(sites.setup, planned, sites.noise, self._segment_shots)
             self._sampler.afford((batch for _, batch in batches), describe_survey(sites.surveyed))
 
+    def catch_up(self) -> None:
+        """Take every round that the sampler recalls, for whichever stage."""
+        while sampled := self._sampler.recall():
+            self._take(sampled)
+
     def read(self, round_: Sequence[Sequence[Probe]]) -> list[Measurement]:
         """Rows that the device failed get no counts, and are entered in `failed`."""
         counts = [FamilyCounts(probes, self.scales) for probes in round_]

@@ -1,6 +1,6 @@
 """What is known of a chip's sites during a run: their surveys, and what they have done since."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -37,6 +37,7 @@ class Sites:
 
     A device that has no noise, or that places the qubits itself, is one site with no survey. If it
     has noise, `readouts` are the counts of the two readout circuits that stand in for one.
+    The families that are `deferred` are expected, but their turn to be surveyed has not come.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Sites:
     ) -> None:
         self.setup, self.readouts = setup, readouts
         self.warnings: list[str] = []
+        self.deferred: Collection[Family] = ()
         self._shots: Mapping[Family, int] = {}
         self._surveys: dict[Family, Survey] = {}
         self._readout: list[Batch] = []
@@ -66,14 +68,18 @@ class Sites:
 
     @property
     def is_searching(self) -> bool:
-        return bool(self._readout) or any(each.next_sites for each in self._surveys.values())
+        return bool(self._readout or self._due)
+
+    @property
+    def _due(self) -> list[Survey]:
+        return [s for f, s in self._surveys.items() if s.next_sites and f not in self.deferred]
 
     def surveys(self) -> list[Batch]:
         """What the search for sites has still to run."""
         readout = partial(calibration_circuits, profile=self.setup.profile, native=False)
         return [
             *(batch.filled([readout(range(batch.qubits))]) for batch in self._readout),
-            *(survey.batch() for survey in self._surveys.values() if survey.next_sites),
+            *(survey.batch() for survey in self._due),
         ]
 
     def take_survey(self, contents: BatchContents, reply: Reply) -> None:
@@ -136,7 +142,7 @@ class Sites:
 
     def require_some(self) -> None:
         """Where no site works, a paid run stops. A free one takes the best, and gets a warning."""
-        for family in self._shots:
+        for family in (each for each in self._shots if each not in self.deferred):
             if not (sites := self._tried(family)) or any(site.in_use for site in sites):
                 continue
             best = max(sites, key=lambda site: site.signal)

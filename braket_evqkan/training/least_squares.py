@@ -1,15 +1,16 @@
 """Levenberg–Marquardt for any circuit with one output, under a prior that the evidence sizes.
 
-It trains the methods that EVQKAN is compared with. The targets have mean 0 and variance 1.
+It trains the methods that EVQKAN is compared with. The targets have variance 1.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import qr_multiply
+from scipy.optimize import minimize_scalar
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.model.presets import Hyperparameters
@@ -17,6 +18,7 @@ from braket_evqkan.training.gauss_newton import Ridge
 
 # Targets per unit of output. A larger gain is easier to fit, and magnifies a device's noise.
 GAINS = (2.5, 5.0)
+NO_BEND = 1e-9
 _RETREATS = 8
 # The ridge changes by at most this factor a step, so that smooth fits are met first.
 _RIDGE_CHANGE = 2.0
@@ -38,20 +40,43 @@ class Circuit(ABC):
         return 1.0
 
 
+class Targets(NamedTuple):
+    """The `values` to fit, about the pivot of a head that has this `bend` in their units."""
+
+    values: Array
+    bend: float = NO_BEND
+
+    @property
+    def spread(self) -> float:
+        """That of the values before the bend, by which a gain is scaled."""
+        return float(np.std(np.arcsinh(self.bend * self.values))) / self.bend or 1.0
+
+    def through(self, raised: Array) -> tuple[Array, Array, float]:
+        """The fit of outputs that are `raised` by a gain, its slopes, and its constant.
+
+        The constant gives the fit the mean of the values, which has a closed form.
+        """
+        turned = self.bend * raised
+        odd, even = np.sinh(turned).mean(), np.cosh(turned).mean()
+        size = np.sqrt(np.exp(turned).mean() * np.exp(-turned).mean())
+        shift = np.arcsinh(self.bend * self.values.mean() / size) - np.arctanh(odd / even)
+        return np.sinh(turned + shift) / self.bend, np.cosh(turned + shift), shift / self.bend
+
+
 _Circuit = TypeVar("_Circuit", bound=Circuit)
 
 
 @dataclass(frozen=True, eq=False)
 class Descent(Generic[_Circuit]):
-    """Where a fit of `gain · output + constant` to the `targets` stands.
+    """Where a fit of `sinh(bend · (gain · output + constant)) / bend` to the `targets` stands.
 
-    The parameters come in blocks, each `centre + basis @ amplitudes`, and the loss is the sum of
-    the squared misses and `ridge` times the squared amplitudes. `determined` is the number of
-    parameters that the rows determine.
+    The first `n_plain` parameters are `centre + amplitudes`, and the others come in blocks, each
+    `centre + basis @ amplitudes`. The loss is the sum of the squared misses and `ridge` times the
+    squared amplitudes. `determined` is the number of parameters that the rows determine.
     """
 
     circuit: _Circuit
-    targets: Array
+    targets: Targets
     gain: float
     centre: Array
     basis: Array
@@ -59,33 +84,49 @@ class Descent(Generic[_Circuit]):
     ridge: float = 10.0
     damping: float = 10.0
     determined: float = 0.0
+    n_plain: int = 0
 
     @property
     def params(self) -> Array:
-        return self.centre + (self.amplitudes.reshape(-1, len(self.basis)) @ self.basis.T).ravel()
+        plain, blocks = np.split(self.amplitudes, [self.n_plain])
+        return (
+            self.centre + np.r_[plain, (blocks.reshape(-1, len(self.basis)) @ self.basis.T).ravel()]
+        )
 
     def misses(self) -> Array:
-        misses = self.targets - self.gain * self.circuit.outputs(self.params)
-        return misses - misses.mean()
+        return self.targets.values - self._fit()[0]
 
     def line(self) -> tuple[float, float]:
-        """The slope and the offset that best turn measured outputs into targets.
+        """The slope and the constant that best turn measured outputs into targets.
 
-        The slope is at most `gain`: a steeper one would undo the prior.
+        The slope is at most the gain: a steeper one would undo the prior.
         """
-        outputs = self.circuit.outputs(self.params)
-        slope = np.mean(self.targets * outputs) / (outputs.var() + self._shot_variance() + 1e-12)
-        slope = float(np.clip(slope, -self.gain, self.gain))
-        return slope, -slope * float(outputs.mean())
+        outputs, noise = self.circuit.outputs(self.params), self._shot_variances()
+
+        def error(slope: float) -> float:
+            fit, steepness, _ = self.targets.through(slope * outputs)
+            return np.mean((self.targets.values - fit) ** 2 + (slope * steepness) ** 2 * noise)
+
+        slope = float(minimize_scalar(error, bounds=(-self._slope, self._slope)).x)
+        return slope, self.targets.through(slope * outputs)[2]
 
     def expected_error(self) -> float:
         """On new rows, by generalised cross-validation, with the noise of the planned shots."""
-        free = max(1 - (self.determined + 1) / len(self.targets), 1e-3)
-        return float(np.mean(self.misses() ** 2)) / free**2 + self.gain**2 * self._shot_variance()
+        (fit, steepness, _), values = self._fit(), self.targets.values
+        free = max(1 - (self.determined + 1) / len(values), 1e-3)
+        noise = (self._slope * steepness) ** 2 * self._shot_variances()
+        return float(np.mean((values - fit) ** 2 / free**2 + noise))
 
-    def _shot_variance(self) -> float:
+    @property
+    def _slope(self) -> float:
+        return self.gain * self.targets.spread
+
+    def _fit(self) -> tuple[Array, Array, float]:
+        return self.targets.through(self._slope * self.circuit.outputs(self.params))
+
+    def _shot_variances(self) -> Array:
         kept = (Hyperparameters.planned_shots or 1) * self.circuit.acceptance(self.params)
-        return float(np.mean((1 - self.circuit.outputs(self.params) ** 2) / np.maximum(kept, 1)))
+        return (1 - self.circuit.outputs(self.params) ** 2) / np.maximum(kept, 1)
 
     def advanced(self, steps: int) -> Self:
         misses = self.misses()
@@ -95,9 +136,12 @@ class Descent(Generic[_Circuit]):
 
     def _stepped(self, misses: Array) -> tuple[Self, Array]:
         """One damped step, and then MacKay's update of the ridge."""
-        slopes = self.circuit.jacobian(self.params).reshape(-1, len(self.basis)) @ self.basis
-        slopes = self.gain * slopes.reshape(len(misses), -1)
-        slopes -= slopes.mean(axis=0)
+        plain, blocks = np.hsplit(self.circuit.jacobian(self.params), [self.n_plain])
+        blocks = (blocks.reshape(-1, len(self.basis)) @ self.basis).reshape(len(misses), -1)
+        # The head's slopes follow from the fit, which the misses give.
+        steepness = np.hypot(1, self.targets.bend * (self.targets.values - misses))
+        slopes = self._slope * np.hstack([plain, blocks])
+        slopes = steepness[:, None] * (slopes - np.average(slopes, 0, steepness))
         # With more rows than parameters, a square problem has the same steps.
         wanted, root = misses, np.sqrt(self.ridge)
         if len(slopes) > slopes.shape[1]:

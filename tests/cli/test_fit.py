@@ -8,8 +8,8 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import train_test_split
 
 from braket_evqkan import EVQKANRegressor, load
-from braket_evqkan.estimators.holdout import split_rows
 from braket_evqkan.estimators.inputs import holds_classes
+from braket_evqkan.estimators.trial import split_rows
 from tests.tables.samples import evqkan, plants, saved
 
 

@@ -100,6 +100,25 @@ def test_a_paid_table1_needs_a_cap_and_is_bought_once(tmp_path, capsys, few_meth
     assert float(aws.bill) <= float(cap)
 
 
+def test_a_paid_table1_says_what_is_queued_and_fails_while_results_are_missing(
+    tmp_path, capsys, few_methods, aws, monkeypatch
+):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    paid = ["table1", "--device", "rigetti", "--shots", "100", "--max-cost", "100"]
+    with monkeypatch.context() as stopping:
+        aws.queued_polls, aws.coin_flips = 2, lambda task, circuit: True
+        stopping.setattr(aws.clock, "sleep", interrupt)
+        assert reproduce(tmp_path, *paid) == 130
+    assert "still queued on AWS" in capsys.readouterr().err
+    assert reproduce(tmp_path, *paid) == 1
+    aws.coin_flips = lambda task, circuit: False
+    assert reproduce(tmp_path, *paid) == 0
+    assert reproduce(tmp_path, *paid, "--attempts", "2") == 1
+    assert "another paid study" in capsys.readouterr().err
+
+
 def test_only_table1_takes_a_device(tmp_path, capsys):
     assert reproduce(tmp_path, "table2", "--device", "local") == 1
     assert "Only Table 1" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-from itertools import product
+from itertools import combinations, product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 from braket_evqkan.comparison import figures, page
-from braket_evqkan.comparison.methods import QUANTUM
 from braket_evqkan.comparison.study import About, Study, results_frame
-from braket_evqkan.estimators.baselines import BASELINES
+from braket_evqkan.estimators.methods import FOR_TABLES
 from tests.plots.test_report import Page
 
 TARGET, OWN = "</title><i>$a^$ {{ 7 * 7 }}", "_=<script>$x^$"
@@ -32,7 +31,7 @@ def made_up(qubits=(2,), layers=(1,), budgets=(None,), seeds=SEEDS, paid=False, 
                 row["status"] = "<b>Too wide.</b>"
             elif budget:
                 row |= {"device_error": exact + 100 / budget, "price": budget / 1000 + 0.1}
-                row |= {"bill": 7 if paid else None, "coverage": 0.95}
+                row |= {"bill": 7 if paid else None, "coverage": 0.95, "shots": budget // depth}
             rows.append(row)
     own = {"method": OWN, "kind": "classical", "status": "ok"}
     rows += [own | {"seed": seed, "exact_error": error(OWN, 0, 0, seed)} for seed in seeds]
@@ -51,7 +50,7 @@ def made_up(qubits=(2,), layers=(1,), budgets=(None,), seeds=SEEDS, paid=False, 
 
 
 def drawn(axes, method):
-    colour = figures.COLOURS[[*QUANTUM, *BASELINES, OWN].index(method)]
+    colour = figures.COLOURS[[*FOR_TABLES, OWN].index(method)]
     lines = [line for line in axes.lines if line.get_color() == colour]
     return [np.array(line.get_xydata(), float) for line in lines]
 
@@ -77,7 +76,7 @@ def test_the_page_holds_users_text_as_text_and_loads_nothing(tmp_path):
 def test_a_paid_study_shows_its_price_and_bill(tmp_path):
     found = Page(page.draw(made_up(budgets=[200], paid=True), tmp_path))
     measured = [line for line in found.lines if line[0] == "qnn"][-1]
-    assert measured[-3:] == ["95%", "$0.30", "$7.00"]
+    assert measured[-4:] == ["95%", "200", "$0.30", "$7.00"]
     assert float(measured[4]) == pytest.approx(error("qnn", 4, 1, 1) + 0.5, abs=0.006)
     assert found.line("evqkan") == ["2", "1", f"{error('evqkan', 2, 1, 1):.2f}"]
     assert "on a quantum computer (rigetti)" in found.words
@@ -144,3 +143,36 @@ def test_every_seed_is_in_view_however_far_apart_the_errors_are(best, scale):
     for shared in (axes[:2], axes[2:]):
         ((found, low, high),) = {(axis.get_scale(), *axis.get_view_interval()) for axis in shared}
         assert (found, low < best, high > errors.max(axis=None)) == (scale, True, True)
+
+
+def test_a_depth_figure_shows_the_shots_that_each_depth_got():
+    exact, measured = figures.against_layers(made_up(layers=[1, 4], budgets=[4400])).axes
+    assert not exact.texts
+    assert {text.get_text() for text in measured.texts} == {"4,400", "1,100"}
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1, 1e3, 1e6])
+@pytest.mark.parametrize("best", [0.002, 0.3, 3])
+def test_no_tick_label_overprints_another(unit, best):
+    study = made_up(budgets=[100, 40_000])
+    study.results.loc[:5, "exact_error"] *= best / 3
+    study.results[["exact_error", "device_error"]] *= unit
+    for figure in (figures.differences(study), figures.against_dollars(study)):
+        figure.draw_without_rendering()
+        for axes in figure.axes:
+            low, high = axes.get_xlim()
+            shown = [t for t in axes.get_xticklabels() if low <= t.get_position()[0] <= high]
+            boxes = [text.get_window_extent() for text in shown if text.get_text()]
+            assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_a_paper_gets_pdf_figures_and_a_latex_table_in_which_text_stays_text(tmp_path):
+    page.draw(made_up(budgets=[100]), tmp_path)
+    latex = (tmp_path / "tables.tex").read_text()
+    assert (tmp_path / "dollars.pdf").read_bytes().startswith(b"%PDF")
+    assert r"\_=\textless{}script\textgreater{}\$x\textasciicircum{}\$ & " in latex
+    assert r"\{\{ 7 * 7 \}\}" in latex
+    for table in latex.split("\n\n"):
+        lines = [line for line in table.splitlines() if line.startswith("{}")]
+        assert len(lines) == 4
+        assert len({line.count(" & ") for line in lines}) == 1

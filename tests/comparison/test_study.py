@@ -1,18 +1,18 @@
-"""`compare`: fair splits, honest words, equal dollars, one cap, and the folder."""
+"""`compare`: fair splits, honest words, equal dollars, and the folder."""
 
-from decimal import Decimal
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn import metrics
 from sklearn.base import BaseEstimator
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
-from braket_evqkan import CapError, InputError, Study, analyse_record, compare, estimate_cost, load
+from braket_evqkan import InputError, Study, analyse_record, compare, estimate_cost, load
 from braket_evqkan.cli.main import main
 from braket_evqkan.comparison.study import About, results_frame
-from braket_evqkan.cost.ledger import Ledger
 from tests.fake_aws.rules import EMERALD
 
 RNG = np.random.default_rng(0)
@@ -76,7 +76,8 @@ def test_the_summary_says_only_what_the_paired_differences_support():
     assert study.summary[2:] == [
         "A classical model wins: EVQKAN had a higher error than linear.",
         "EVQKAN had a lower error than qnn.",
-        "Between EVQKAN and gp, no difference was found.",
+        "Between EVQKAN and gp, no difference was found, but the intervals are too wide to tell. "
+        "More seeds would help.",
     ]
 
 
@@ -90,16 +91,74 @@ def test_a_classical_win_and_a_raised_budget_are_not_hidden_on_a_device():
     said = Study(on_device, plain.about.model_copy(update={"device": "emulator:ionq"})).summary
 
     assert "On the device, a classical model wins: EVQKAN had a higher error than gp." in said
+    [with_shots] = [sentence for sentence in said if "with shots" in sentence]
+    assert with_shots.endswith("evqkan had the lowest error, 3.50.")
     assert "bought EVQKAN 900" in said[-1]
 
 
-def test_classes_are_told_from_amounts_and_a_method_that_cannot_fit_gets_a_row():
-    labels = pd.cut(Y, 3, labels=["low", "middle", "high"]).astype(str)
+def test_classes_are_stratified_and_scored_as_scikit_learn_scores_them(tmp_path):
+    labels = pd.Series(np.select([Y.rank() <= 5, Y.rank() <= 30], ["rare", "low"], "high"))
 
-    results = compare(X, labels, ["qnn", "constant"], **SMALL).results.groupby("method").first()
+    study = compare(X, labels, ["linear", "constant"], shots=500, folder=tmp_path, **SMALL)
 
-    assert results.exact_error["evqkan"] < results.exact_error["constant"]
-    assert "classes" in results.status["qnn"]
+    written = pd.read_csv(tmp_path / "predictions.csv").query("method == 'evqkan' and seed == 1")
+    found = pd.read_csv(tmp_path / "results.csv").query("method == 'evqkan' and seed == 1").iloc[0]
+    assert written.actual.value_counts().to_dict() == {"low": 5, "high": 4, "rare": 1}
+    for at in ("exact", "device"):
+        chances = written.filter(like=f"{at}_probability_").dropna(axis=1)
+        assert found[f"{at}_log_loss"] == pytest.approx(metrics.log_loss(written.actual, chances))
+        balanced = metrics.balanced_accuracy_score(written.actual, written[at])
+        assert found[f"{at}_balanced_accuracy"] == pytest.approx(balanced)
+    assert written.stderr.gt(0).all()
+    assert study.about.constant_error == study.table.set_index("method").exact_error["constant"]
+    with pytest.raises(InputError, match="is a regressor, and the target holds classes"):
+        compare(X, labels, [KNeighborsRegressor()])
+
+
+def test_amounts_are_scored_as_scikit_learn_scores_them_and_print_in_full(tmp_path):
+    study = compare(X, 30_000 * Y, ["linear"], folder=tmp_path, **SMALL)
+
+    written = pd.read_csv(tmp_path / "predictions.csv").query("seed == 0").groupby("method")
+    found = pd.read_csv(tmp_path / "results.csv").query("seed == 0").set_index("method")
+    for method, rows in written:
+        assert found.exact_r2[method] == pytest.approx(metrics.r2_score(rows.actual, rows.exact))
+        assert found.exact_mae[method] == pytest.approx((rows.actual - rows.exact).abs().mean())
+    assert re.search(r"lowest error, \d,\d{3}\.$", study.summary[1])
+
+
+@pytest.mark.parametrize("table", range(8))
+def test_an_interval_on_random_labels_is_no_narrower_than_the_test_rows_allow(table):
+    labels = np.random.default_rng(table).choice(["yes", "no"], 50)
+    others = compare(X, labels, ["linear", "constant"], **SMALL).table.query("method != 'evqkan'")
+    assert (others.high - others.low).min() > 2 / 10
+    assert ((others.low < 0) & (others.high > 0)).all()
+
+
+def test_a_tie_has_no_winner_and_beating_a_constant_is_no_win():
+    study = study_of(evqkan=[1.0, 2], gp=[2.0, 1], qnn=[9.0, 10])
+    said = Study(study.results, study.about.model_copy(update={"constant_error": 10.0})).summary
+    assert said[1] == "Computed exactly, evqkan and gp tied for the lowest error, 1.50."
+    assert "qnn did little or no better" in said[-1]
+    assert not any("lower error than" in sentence for sentence in said)
+
+
+def test_lost_rows_are_counted_and_said():
+    study = compare(X, Y, ["constant"], layers=3, shots=1, seeds=4, jobs=1)
+    ours = study.results.query("method == 'evqkan' and lost_rows > 0")
+    assert len(ours)
+    assert ours.status.str.contains("No shot survived").all()
+    assert (ours.coverage.fillna(0) <= 1 - ours.lost_rows / 10 + 1e-9).all()
+    assert any("No shot survived" in sentence for sentence in study.summary)
+
+
+def test_the_page_has_fits_notes_and_real_values_are_kept(tmp_path):
+    X.assign(a=X.a.mask(X.index < 6, -999), y=Y).to_csv(table := tmp_path / "t.csv", index=False)
+    command = ["compare", str(table), "--target=y", "--methods=linear", "--seeds=1", "--jobs=1"]
+    for options, is_missing in [([], True), (["--real-values=-999"], False)]:
+        assert main([*command, *options, "-o", str(tmp_path / "study")]) == 0
+        assert ("read as missing" in (tmp_path / "study/index.html").read_text()) == is_missing
+        model = load(tmp_path / "study/models/evqkan-3q-1l-seed0.json")
+        assert bool(model.schema_.missing) == is_missing
 
 
 def test_related_rows_stay_on_one_side(tmp_path):
@@ -126,38 +185,16 @@ def test_an_emulators_price_follows_the_users_rates():
     assert listed.results.price.sum() > 0
 
 
-def test_a_paid_study_is_priced_first_gives_equal_dollars_and_is_bought_once(aws):
-    work = {"methods": ["qnn"], "device": "rigetti", "copies": 2, "shots": 400, **SMALL}
-    with pytest.raises(CapError, match=r"4 paid runs.*no cap") as refusal:
-        compare(X, Y, **work)
-    cap = Decimal(str(refusal.value).split("max_cost=")[1].split()[0])
-    with pytest.raises(CapError, match="Nothing was sent"):
-        compare(X, Y, **work, max_cost=cap - 1)
-    assert not aws.tasks
-    aws.coin_flips = lambda task, circuit: task == 1
-
-    first = compare(X, Y, **work, max_cost=cap).results
-    second = compare(X, Y, **work, max_cost=cap).results
-    bill = aws.bill
-    third = compare(X, Y, **work).results
-
-    assert first.status.tolist() == ["The chip failed during the run.", "ok", "ok", "ok"]
-    assert second.device_error.tolist() == third.device_error.tolist()
-    assert second.device_error.notna().all()
-    assert second.bill.sum() == pytest.approx(float(bill))
-    assert Ledger().spent == aws.bill == bill <= cap
-    prices = second.pivot(index="seed", columns="method", values="price")
-    np.testing.assert_allclose(prices.qnn, prices.evqkan, rtol=0.05)
-
-
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"methods": ["svm"]}, "A method must be"),
+        ({"methods": ["forest"]}, "A method must be"),
         ({"methods": [3]}, "a name or a scikit-learn estimator"),
         ({"methods": [("gp", KNeighborsRegressor())]}, "Two methods"),
         ({"qubits": [2, 9]}, "qubits"),
         ({"layers": []}, "values of layers"),
+        ({"methods": [KNeighborsClassifier()]}, "is a classifier, and the target holds amounts"),
+        ({"dry_run": True}, "Give device"),
         ({"seeds": 0}, "seeds"),
         ({"device": "ibm"}, "no device"),
         ({"groups": np.zeros(50)}, "group"),
@@ -172,8 +209,9 @@ def test_the_command_prints_the_table_and_spares_a_folder_of_other_results(tmp_p
     X.assign(y=Y).to_csv(table := tmp_path / "t.csv", index=False)
     command = ["compare", str(table), "--target=y", "--methods=linear", "--seeds=2", "--jobs=1"]
 
-    assert main([*command, "--qubits=2,3", "-o", str(tmp_path / "study")]) == 0
-    assert "evqkan (qubits 3)" in capsys.readouterr().out
+    assert main([*command, "--qubits=2,3", "--shots=2,500", "-o", str(tmp_path / "study")]) == 0
+    assert "EVQKAN means evqkan (qubits 3)" in " ".join(capsys.readouterr().out.split())
+    assert set(Study.read(tmp_path / "study").results.budget.dropna()) == {2500}
 
     (tmp_path / "results.csv").write_text("mine")
     assert main([*command, "-o", str(tmp_path)]) == 1

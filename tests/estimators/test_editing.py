@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 
 from braket_evqkan import EVQKANClassifier, EVQKANRegressor, load
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.holdout import FitArguments, score_on_test
+from braket_evqkan.estimators.holdout import score_on_test
+from braket_evqkan.estimators.trial import FitArguments
 
 
 def table(seed=0):

@@ -11,7 +11,8 @@ from braket_evqkan import EVQKANClassifier, EVQKANRegressor, ResultWarning
 from braket_evqkan.cost.estimate import price_plan
 from braket_evqkan.devices.profile import find_profile
 from braket_evqkan.errors import InputError
-from braket_evqkan.estimators.holdout import FitArguments, score_on_test
+from braket_evqkan.estimators.holdout import score_on_test
+from braket_evqkan.estimators.trial import FitArguments
 from braket_evqkan.measurement.decoder import PostselectionError, postselect
 from braket_evqkan.options import RunOptions
 from braket_evqkan.paper.tasks import fitting_task

@@ -138,7 +138,7 @@ class Ansatz(ABC):
         self, params: Array, stage: int, features: Array, slopes: Array
     ) -> tuple[Array, Array]:
         """From `slopes` in a stage's `angles` to those in its own parameters, `[row, parameter]`,
-        and in its features where they are measured, `[feature, row]`."""
+        and in its features, `[feature, row]`."""
 
     def derivatives(self, params: Array, x: Array) -> Derivatives:
         """By the adjoint method, with what passes through the features of later stages."""
@@ -210,15 +210,21 @@ class Reuploading(Ansatz):
     def angles(self, params: Array, stage: int, features: Array) -> Array:
         angles = np.empty((self.n_blocks, 3, N_QUBITS, features.shape[1]))
         angles[:, ::2] = params.reshape(self.n_blocks, 2, N_QUBITS, 1)
-        in_turn = np.arange(self.n_blocks // self.n_layers * N_QUBITS) % len(features)
-        angles[:, 1] = 2 * features[np.resize(in_turn, (self.n_blocks, N_QUBITS))]
+        angles[:, 1] = 2 * features[self._uploaded(len(features))]
         return angles.reshape(-1, features.shape[1])
 
     def pull(
         self, params: Array, stage: int, features: Array, slopes: Array
     ) -> tuple[Array, Array]:
-        trained = slopes.reshape(self.n_blocks, 3, N_QUBITS, -1)[:, ::2]
-        return trained.reshape(self.n_params, -1).T, np.zeros(0)
+        slopes = slopes.reshape(self.n_blocks, 3, N_QUBITS, -1)
+        read = np.eye(len(features))[self._uploaded(len(features))]
+        d_features = 2 * np.einsum("bqf,bqr->fr", read, slopes[:, 1])
+        return slopes[:, ::2].reshape(self.n_params, -1).T, d_features
+
+    def _uploaded(self, n_features: int) -> Array:
+        """`[block, qubit]`: the feature that each reads."""
+        in_turn = np.arange(self.n_blocks // self.n_layers * N_QUBITS) % n_features
+        return np.resize(in_turn, (self.n_blocks, N_QUBITS))
 
 
 @dataclass(frozen=True)
@@ -266,7 +272,11 @@ class SplineRotations(Ansatz):
         d_params = np.einsum(f"gfr,frs->{kept}", d_cosines, basis)
         rises = sigmoid * (1 + features * (1 - sigmoid))
         rises = rises + self._curves(params, stage, _SPLINES(features, nu=1))
-        return d_params.reshape(len(d_params), -1), np.sum(d_cosines * rises, axis=0)
+        d_features = np.sum(d_cosines * rises, axis=0)
+        for qubit in range(N_QUBITS * (stage == 0)):  # The start state reads the features too.
+            own = features[feature := qubit % len(features)]
+            d_features[feature] -= slopes[qubit] / np.sqrt(np.maximum(own * (1 - own), 1e-12))
+        return d_params.reshape(len(d_params), -1), d_features
 
     def _curves(self, params: Array, stage: int, basis: Array) -> Array:
         """`[gate, feature, row]`, from a `basis[feature, row, spline]`."""
@@ -282,6 +292,54 @@ class SplineRotations(Ansatz):
         zeros = np.zeros(N_SPLINES * self.n_curves(layer))
         params = np.insert(params, self.first_param(layer + 1), zeros)
         return replace(self, layers=tuple(layers)), params
+
+
+@dataclass(frozen=True)
+class Projected(Ansatz):
+    """`inner`, whose four inputs are a trained linear map of `n_features`, squeezed into (0, 1).
+
+    Its parameters begin with the map, as `[input, bias and then each feature]`.
+    """
+
+    inner: Ansatz
+    n_features: int
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self.inner.stages
+
+    @property
+    def n_weights(self) -> int:
+        return N_QUBITS * (1 + self.n_features)
+
+    @property
+    def n_params(self) -> int:
+        return self.n_weights + self.inner.n_params
+
+    def inputs(self, params: Array, features: Array) -> Array:
+        """`[input, row]`. Near the middle, a weight of 1 hands a feature on as it is."""
+        return expit(params[: self.n_weights].reshape(N_QUBITS, -1) @ _centred(features))
+
+    def angles(self, params: Array, stage: int, features: Array) -> Array:
+        features = features if stage else self.inputs(params, features)
+        return self.inner.angles(params[self.n_weights :], stage, features)
+
+    def pull(
+        self, params: Array, stage: int, features: Array, slopes: Array
+    ) -> tuple[Array, Array]:
+        inputs = features if stage else self.inputs(params, features)
+        own, d_inputs = self.inner.pull(params[self.n_weights :], stage, inputs, slopes)
+        if stage:
+            return own, d_inputs
+        d_sums = d_inputs * inputs * (1 - inputs)
+        d_weights = np.einsum("ir,fr->rif", d_sums, _centred(features))
+        weights = params[: self.n_weights].reshape(N_QUBITS, -1)[:, 1:]
+        return np.hstack([d_weights.reshape(len(own), -1), own]), 4 * weights.T @ d_sums
+
+
+def _centred(features: Array) -> Array:
+    """With a row of ones first, and stretched by the inverse of the logistic function's slope."""
+    return np.vstack([np.ones(features.shape[1]), 4 * features - 2])
 
 
 def silu(features: Array) -> Array:

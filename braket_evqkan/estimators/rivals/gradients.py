@@ -1,15 +1,20 @@
 """Training the paper's quantum methods by exact gradients: where each starts, and how it grows.
 
-Each function takes features in [0, 1] and targets of mean 0 and variance 1. `effort` multiplies
-the number of starts and hops or, for Adaptive VQKAN, of steps.
+Each function takes features in [0, 1] and targets of variance 1. `effort` multiplies the number
+of starts and hops or, for Adaptive VQKAN, of steps. With more features than its four inputs, a
+rival is trained together with a linear map to those.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle, islice
 from math import cos
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import RidgeCV
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.estimators.rivals.ansatz import (
@@ -19,13 +24,14 @@ from braket_evqkan.estimators.rivals.ansatz import (
     ROTATION_POOL,
     Ansatz,
     AnsatzGate,
+    Projected,
     Reuploading,
     SplineRotations,
     silu,
     turn_slopes,
 )
 from braket_evqkan.network import Network, splines
-from braket_evqkan.training.least_squares import GAINS, Circuit, Descent, best_of
+from braket_evqkan.training.least_squares import GAINS, Circuit, Descent, Targets, best_of
 
 # Starts, and the steps between halvings of them: what about three seconds buy on 240 rows.
 _QNN_BUDGET, _VQKAN_BUDGET, _PAPER_BUDGET = (8, 4), (4, 16), (3, 20)
@@ -74,41 +80,74 @@ class PaperCircuit(Circuit):
         )
 
 
+def _starts(
+    x: Array, targets: Targets, rng: np.random.Generator
+) -> Callable[[Ansatz, float, Array, Array], Descent[RivalCircuit]]:
+    """Returns what makes a start of an ansatz, a gain, its parameters and their basis.
+
+    A map starts in turn from the four features that matter most to a forest, and from three of
+    them beside the direction of a linear fit.
+    """
+    maps = [np.zeros(0)]
+    if x.shape[1] > N_QUBITS:
+        forest = ExtraTreesRegressor(30, min_samples_leaf=3, random_state=rng.integers(2**32))
+        chosen = np.argsort(-forest.fit(x, targets.values).feature_importances_)[:N_QUBITS]
+        direction = RidgeCV(np.logspace(-2, 3, 6)).fit(x, targets.values).coef_
+        direction /= 4 * (x @ direction).std() + 1e-12
+        picked = np.eye(x.shape[1])[chosen]
+        maps = [
+            np.column_stack([-weights @ (4 * x.mean(axis=0) - 2), weights]).ravel()
+            for weights in (np.vstack([direction, picked[:-1]]), picked)
+        ]
+    turns = (each for each in cycle(maps) for _ in GAINS)
+
+    def start(ansatz: Ansatz, gain: float, own: Array, basis: Array) -> Descent[RivalCircuit]:
+        centre = np.r_[weights := next(turns), own]
+        circuit = RivalCircuit(Projected(ansatz, x.shape[1]) if len(weights) else ansatz, x)
+        return Descent(circuit, targets, gain, centre, basis, 0 * centre, n_plain=len(weights))
+
+    return start
+
+
 def train_qnn(
-    n_layers: int, x: Array, targets: Array, rng: np.random.Generator, effort: int
+    n_layers: int, x: Array, targets: Targets, rng: np.random.Generator, effort: int
 ) -> Descent[RivalCircuit]:
     """Its loss has many basins. Drawing one block anew finds better ones than starting anew."""
-    ansatz = Reuploading(n_layers, x.shape[1])
-    circuit, (count, steps) = RivalCircuit(ansatz, x), _QNN_BUDGET
-
-    def start(centre: Array) -> Descent[RivalCircuit]:
-        # Angles have no natural centre, so the ridge and the damping start weak.
-        return Descent(circuit, targets, GAINS[0], centre, np.eye(1), 0 * centre, 1.0, 3.0)
-
-    best = best_of(map(start, rng.uniform(0, 2 * np.pi, (count * effort, ansatz.n_params))), steps)
+    ansatz, (count, steps) = Reuploading(n_layers, min(x.shape[1], N_QUBITS)), _QNN_BUDGET
+    start = _starts(x, targets, rng)
+    # Angles have no natural centre, so the ridge and the damping start weak.
+    weak = partial(replace, ridge=1.0, damping=3.0)
+    drawn = rng.uniform(0, 2 * np.pi, (count * effort, ansatz.n_params))
+    best = best_of((weak(start(ansatz, GAINS[0], each, np.eye(1))) for each in drawn), steps)
     for _ in range(_HOPS * effort):
-        blocks = best.params.reshape(ansatz.n_blocks, -1)
+        centre = best.params
+        blocks = centre[best.n_plain :].reshape(ansatz.n_blocks, -1)
         blocks[rng.integers(len(blocks))] = rng.uniform(0, 2 * np.pi, blocks.shape[1])
-        best = min(best, start(blocks.ravel()).advanced(_HOP_STEPS), key=Descent.expected_error)
+        hop = weak(best, centre=centre, amplitudes=0 * centre).advanced(_HOP_STEPS)
+        best = min(best, hop, key=Descent.expected_error)
     return best.advanced(2 * _HOP_STEPS)
 
 
 def train_vqkan(
-    n_layers: int, x: Array, targets: Array, rng: np.random.Generator, effort: int
+    n_layers: int, x: Array, targets: Targets, rng: np.random.Generator, effort: int
 ) -> Descent[RivalCircuit]:
-    ansatz = SplineRotations((CANONICAL_LAYER,) * n_layers, x.shape[1])
-    count, steps = _VQKAN_BUDGET
+    ansatz = SplineRotations((CANONICAL_LAYER,) * n_layers, min(x.shape[1], N_QUBITS))
+    (count, steps), start = _VQKAN_BUDGET, _starts(x, targets, rng)
     gains = islice(cycle(GAINS), count * effort)
-    return best_of((_vqkan_start(ansatz, x, targets, gain, rng) for gain in gains), steps)
+    return best_of(
+        (start(ansatz, gain, _random_curves(ansatz, rng), _WAVES) for gain in gains), steps
+    )
 
 
 def train_adaptive_vqkan(
-    n_layers: int, x: Array, targets: Array, rng: np.random.Generator, effort: int
+    n_layers: int, x: Array, targets: Targets, rng: np.random.Generator, effort: int
 ) -> Descent[RivalCircuit]:
     """Each epoch adds the rotation with the steepest gradient. The best epoch is kept."""
-    seedling, epochs = SplineRotations(((AnsatzGate("X", (0,)),),) * n_layers, x.shape[1]), []
+    seedling = SplineRotations(((AnsatzGate("X", (0,)),),) * n_layers, min(x.shape[1], N_QUBITS))
+    start, epochs = _starts(x, targets, rng), []
     for gain in GAINS:
-        descent = _vqkan_start(seedling, x, targets, gain, rng).advanced(_EPOCH_STEPS * effort)
+        descent = start(seedling, gain, _random_curves(seedling, rng), _WAVES)
+        descent = descent.advanced(_EPOCH_STEPS * effort)
         for _ in range(_ADDED_GATES):
             descent = _grown(descent).advanced(_EPOCH_STEPS * effort)
             epochs.append(descent)
@@ -116,7 +155,7 @@ def train_adaptive_vqkan(
 
 
 def train_paper(
-    network: Network, x: Array, targets: Array, rng: np.random.Generator, effort: int
+    network: Network, x: Array, targets: Targets, rng: np.random.Generator, effort: int
 ) -> Descent[PaperCircuit]:
     k, dense = network.n_indices, network.wiring == "dense"
     within_row = _PARTING * np.eye(k) + (1 - _PARTING) / k
@@ -140,34 +179,31 @@ def _constant(angles: Array, n_terms: int) -> Array:
     return cosines.clip(-_STEEPEST_START, _STEEPEST_START)[..., None] - _TO_SPLINE @ silu(_GRID)
 
 
-def _gate_curves(ansatz: SplineRotations, layer: int, angles: Array) -> Array:
-    n_terms = min(ansatz.n_features, N_QUBITS) if layer else ansatz.n_features
-    return np.tile(_constant(angles, n_terms), ansatz.n_curves(layer)).ravel()
-
-
-def _vqkan_start(
-    ansatz: SplineRotations, x: Array, targets: Array, gain: float, rng: np.random.Generator
-) -> Descent[RivalCircuit]:
-    layers = enumerate(ansatz.layers)
-    centre = np.hstack([_gate_curves(ansatz, k, rng.normal(0, 0.7, len(own))) for k, own in layers])
-    return Descent(RivalCircuit(ansatz, x), targets, gain, centre, _WAVES, 0 * centre)
+def _random_curves(ansatz: SplineRotations, rng: np.random.Generator) -> Array:
+    angles = [rng.normal(0, 0.7, len(layer)) for layer in ansatz.layers]
+    return _constant(np.hstack(angles), ansatz.n_features).ravel()
 
 
 def _grown(descent: Descent[RivalCircuit]) -> Descent[RivalCircuit]:
     """With one more rotation, which starts at no angle."""
-    ansatz, x, misses = descent.circuit.ansatz, descent.circuit.x, descent.misses()
+    (whole, x), params = (descent.circuit.ansatz, descent.circuit.x), descent.params
+    ansatz = whole.inner if isinstance(whole, Projected) else whole
     assert isinstance(ansatz, SplineRotations)
-    features, steepness = ansatz.simulate(descent.params, x)[1], {}
-    for layer, (state, costate) in enumerate(ansatz.derivatives(descent.params, x).ends):
-        waves = splines.values(features[layer].clip(0, 1), _WAVES)
-        waves = waves.reshape(len(x), -1) if ansatz.n_curves(layer) > 1 else waves.sum(axis=1)
-        # Over their size, or layers that sum their features' waves would always seem steepest.
-        waves = waves / np.linalg.norm(waves)
+    features, misses, steepness = whole.simulate(params, x)[1], descent.misses(), {}
+    if isinstance(whole, Projected):
+        features[0] = whole.inputs(params, x.T).T
+    for layer, (state, costate) in enumerate(whole.derivatives(params, x).ends):
+        waves = splines.values(features[layer].clip(0, 1), _WAVES).sum(axis=1)
+        waves /= np.linalg.norm(waves)
         for gate in ROTATION_POOL:
             gradient = misses * turn_slopes(state, costate, gate) @ waves
             steepness[layer, gate] = gradient @ gradient
     layer, gate = max(steepness, key=steepness.__getitem__)
-    longer, amplitudes = ansatz.grown(descent.amplitudes, layer, gate)
-    curves = _gate_curves(ansatz, layer, np.zeros(1))
-    centre = np.insert(descent.centre, ansatz.first_param(layer + 1), curves)
-    return replace(descent, circuit=RivalCircuit(longer, x), centre=centre, amplitudes=amplitudes)
+    longer, _ = ansatz.grown(params[descent.n_plain :], layer, gate)
+    place = descent.n_plain + ansatz.first_param(layer + 1)
+    return replace(
+        descent,
+        circuit=RivalCircuit(Projected(longer, x.shape[1]) if descent.n_plain else longer, x),
+        centre=np.insert(descent.centre, place, _constant(np.zeros(()), ansatz.n_features)),
+        amplitudes=np.insert(descent.amplitudes, place, np.zeros(N_SPLINES)),
+    )

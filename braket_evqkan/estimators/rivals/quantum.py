@@ -28,6 +28,7 @@ from braket_evqkan.estimators.rivals.ansatz import (
     ROTATION_POOL,
     Ansatz,
     AnsatzGate,
+    Projected,
     Reuploading,
     SplineRotations,
 )
@@ -68,7 +69,7 @@ _LEAST_GAIN = 1e-9
 class RivalFile(Document):
     """A fitted quantum rival. `layers` lists a VQKAN's gates; docs/formats.md has the rest."""
 
-    KIND = "rival"
+    KIND, VERSION = "rival", 2
     FIX = "Restore the file from a copy, or fit again."
 
     written_by: str = __version__
@@ -77,15 +78,21 @@ class RivalFile(Document):
     n_features: int = Field(ge=1, le=MAX_FEATURES)
     feature_names: list[str] | None
     layers: tuple[tuple[AnsatzGate, ...], ...] = Field(max_length=MAX_LAYERS)
+    projected: bool = False
     params: Vector
     history: list[HistoryEntry]
 
     @cached_property
     def ansatz(self) -> Ansatz:
-        if self.layers:
-            return SplineRotations(self.layers, self.n_features)
-        layer = Reuploading(1, self.n_features)
-        return Reuploading(len(self.params) // layer.n_params, self.n_features)
+        n_inputs = N_QUBITS if self.projected else self.n_features
+        n_weights = N_QUBITS * (1 + self.n_features) * self.projected
+        n_layers = (len(self.params) - n_weights) // Reuploading(1, n_inputs).n_params
+        inner = (
+            SplineRotations(self.layers, n_inputs)
+            if self.layers
+            else Reuploading(n_layers, n_inputs)
+        )
+        return Projected(inner, self.n_features) if self.projected else inner
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -94,6 +101,7 @@ class RivalFile(Document):
         if (
             bool(self.layers) == (self.method == "QNN")
             or not 0 < len(self.params) == self.ansatz.n_params
+            or not self.ansatz.stages[0]
         ):
             raise ValueError("its parameters do not fit its gates")
         return self
@@ -101,11 +109,15 @@ class RivalFile(Document):
 
 @dataclass(frozen=True, eq=False)
 class RivalChain(Chain, Predictor):
-    """Each stage of the ansatz is a round. No shot is discarded."""
+    """Each stage of the ansatz is a round. No shot is discarded.
+
+    A run knows a family by its name, so one that is `among_others` names them by its fingerprint.
+    """
 
     KIND = "rival"
 
     file: RivalFile
+    among_others: bool = False
 
     @property
     def chains(self) -> list[Self]:
@@ -117,6 +129,7 @@ class RivalChain(Chain, Predictor):
     @property
     def fingerprint(self) -> str:
         decisive = self.file.model_dump(mode="json", include={"n_features", "layers", "params"})
+        decisive |= {"projected": True} if self.file.projected else {}
         return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
 
     def own_error(self) -> str:
@@ -142,7 +155,9 @@ class RivalChain(Chain, Predictor):
             half = 0.5 * (stages < len(features))
             strings = _FEATURES[: self.file.n_features] if half else _OUTPUT
             family = GateFamily(
-                f"stages-{stages}", build_circuits(ansatz, params, features[:stages]), strings
+                f"stages-{stages}" + f"-{self.fingerprint[:12]}" * self.among_others,
+                build_circuits(ansatz, params, features[:stages]),
+                strings,
             )
             setting = Setting(family, family.paulis, (1 - half) * np.eye(len(strings)))
             rounds.append(Round((setting,), np.full(len(strings), half)))
@@ -259,7 +274,8 @@ class QuantumRival(Rival):
             "settings": {name: int(v) if isinstance(v, Integral) else None for name, v in settings},
             "n_features": self.n_features_in_,
             "feature_names": None if names is None else names.tolist(),
-            "layers": getattr(self.ansatz_, "layers", ()),
+            "layers": getattr(getattr(self.ansatz_, "inner", self.ansatz_), "layers", ()),
+            "projected": isinstance(self.ansatz_, Projected),
             "params": np.ravel(self.params_).tolist(),
             "history": self.history_,
         }

@@ -4,19 +4,22 @@ import pytest
 from braket_evqkan.estimators.rivals.ansatz import (
     CANONICAL_LAYER,
     AnsatzGate,
+    Projected,
     Reuploading,
     SplineRotations,
 )
-from braket_evqkan.training.least_squares import Circuit, Descent
+from braket_evqkan.training.least_squares import Circuit, Descent, Targets
 
 MIXED = (AnsatzGate("X", (0,)), AnsatzGate("YX", (1, 3)), AnsatzGate("XZ", (0, 2)))
 
 
 @pytest.mark.parametrize("n_features", [1, 3, 4, 7])
 @pytest.mark.parametrize("layers", [None, (CANONICAL_LAYER, MIXED, MIXED)], ids=["qnn", "vqkan"])
-def test_the_adjoint_jacobian_matches_finite_differences(layers, n_features):
-    rng = np.random.default_rng(n_features)
-    ansatz = SplineRotations(layers, n_features) if layers else Reuploading(2, n_features)
+@pytest.mark.parametrize("projected", [False, True])
+def test_the_adjoint_jacobian_matches_finite_differences(layers, n_features, projected):
+    rng, n_inputs = np.random.default_rng(n_features), 4 if projected else n_features
+    ansatz = SplineRotations(layers, n_inputs) if layers else Reuploading(2, n_inputs)
+    ansatz = Projected(ansatz, n_features) if projected else ansatz
     # Wide enough that some cosines are clipped.
     params, x = rng.normal(0, 0.5, ansatz.n_params), rng.random((6, n_features))
     jacobian = ansatz.derivatives(params, x).jacobian
@@ -49,6 +52,14 @@ def test_a_linear_circuit_ends_at_the_ridge_solution(n_params):
     x = rng.normal(size=(40, n_params)) / np.arange(1, n_params + 1)
     x -= x.mean(axis=0)
     y, zeros = x[:, 0] + rng.normal(0, 0.5, 40), np.zeros(n_params)
-    ended = Descent(Linear(x), y, 1.0, zeros, np.eye(1), zeros).advanced(60)
+    ended = Descent(Linear(x), Targets(y), 1 / y.std(), zeros, np.eye(1), zeros).advanced(60)
     wanted = np.linalg.solve(x.T @ x + ended.ridge * np.eye(n_params), x.T @ y)
     np.testing.assert_allclose(ended.params, wanted, atol=1e-4)
+
+
+def test_a_bent_head_recovers_the_line_that_made_the_targets():
+    x = np.random.default_rng(2).uniform(-0.3, 0.3, (200, 3))
+    targets, zeros = Targets(np.sinh(x @ [3, -2, 0] + 1), bend=1), np.zeros(3)
+    ended = Descent(Linear(x), targets, 5.0, zeros, np.eye(1), zeros).advanced(40)
+    slope, constant = ended.line()
+    np.testing.assert_allclose([*slope * ended.params, constant], [3, -2, 0, 1], atol=0.02)
