@@ -118,10 +118,10 @@ def test_what_a_failing_chip_spoiled_is_all_that_a_repeat_buys(aws, command, tmp
 
 
 def test_a_bad_day_stops_only_at_the_users_cap_and_its_advice_is_enough(aws, command, capsys):
-    command = [*command[:-2], "--shots=40000", "--copies=8", "--methods=constant"]
+    command = [*command[:-2], "--shots=20000"]
     assert main([*command, "--dry-run", "--json"]) == 0
     cap = json.loads(capsys.readouterr().out)["about"]["at_most"]
-    aws.coin_flips = lambda task, circuit: set(range(108)) - set(range(30, 48))
+    aws.coin_flips = lambda task, circuit: set(range(20, 108))
 
     assert main([*command, f"--max-cost={cap}"]) == 1
     advised = re.search(r"resume it with --max-cost ([\d.]+)", capsys.readouterr().err)[1]

@@ -34,7 +34,7 @@ from braket_evqkan.network import Network, splines
 from braket_evqkan.training.least_squares import GAINS, Circuit, Descent, Targets, best_of
 
 # Starts, and the steps between halvings of them: what about three seconds buy on 240 rows.
-_QNN_BUDGET, _VQKAN_BUDGET, _PAPER_BUDGET = (8, 4), (4, 16), (3, 20)
+_QNN_BUDGET, _VQKAN_BUDGET, _PAPER_BUDGET = (8, 4), (4, 16), (6, 16)
 _HOPS, _HOP_STEPS = 20, 8
 # The paper's 15 epochs add 14 gates.
 _ADDED_GATES, _EPOCH_STEPS = 14, 4
