@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from itertools import cycle
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ MARKERS, DASHES = "osD^vP<>", ("--", "-.", ":", (0, (8, 2)))
 # Errors further apart than this factor get a logarithmic axis, or the best would run together.
 WIDE = 5
 PLAIN = "{x:,.10g}"
+_BELOW: Any = {"ha": "center", "va": "top", "fontsize": "x-small"}
 
 
 def differences(study: Study) -> Figure | None:
@@ -143,11 +144,12 @@ def _overlay(
         "Level lines are the means of classical methods."
     )
     if "device_error" in errors:
-        caption += f" {_device_words(study)}" + " Numbers are the shots a row." * (x != "price")
-    size = (3.6, 3.2) if len(views) > 1 else (6.4, 3.8)
+        caption += f" {_device_words(study)}"
+    size = (3.6, 3.6) if len(views) > 1 else (6.4, 3.8)
     figure, (grid,) = panels(_title(study, f"against {against}"), caption, len(views), size=size)
     styles, drawn = _styles(study), set()
     for axes, (error, fixed) in zip(grid, views, strict=True):
+        shots = []
         for method, rows in results.groupby("method", sort=False):
             style = styles[method]
             if rows["kind"].iloc[0] == "classical":
@@ -160,14 +162,13 @@ def _overlay(
                 axes.plot(rows[x], rows[error], ".", color=style["color"], ms=4, alpha=0.45)
                 axes.plot(means[x], means[error], **style)
                 drawn.add(method)
-                # Equal dollars buy a larger circuit fewer shots, which the line alone would hide.
-                for *place, shots in means.to_numpy() if ERRORS[error] and x != "price" else ():
-                    label = {
-                        "color": style["color"],
-                        "fontsize": "x-small",
-                        "textcoords": "offset points",
-                    }
-                    axes.annotate(f"{shots:,.0f}", place, (5, 3), **label)
+                if ERRORS[error] and x != "price":
+                    shots.append(
+                        f"{literal(method)}: " + ", ".join(map("{:,.0f}".format, means["shots"]))
+                    )
+        # Equal dollars buy a larger circuit fewer shots, which the lines alone would hide.
+        said = "\n".join(["Shots a row, from left to right", *shots]) if shots else ""
+        axes.annotate(said, (0.5, 0), (0, -36), "axes fraction", "offset points", **_BELOW)
         axes.set_title(_joined(_where(study, error), setting_words(fixed)), fontsize="medium")
         axes.set_ylabel(study.about.measure)
     for axes in grid[1:]:

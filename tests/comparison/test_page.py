@@ -147,8 +147,8 @@ def test_every_seed_is_in_view_however_far_apart_the_errors_are(best, scale):
 
 def test_a_depth_figure_shows_the_shots_that_each_depth_got():
     exact, measured = figures.against_layers(made_up(layers=[1, 4], budgets=[4400])).axes
-    assert not exact.texts
-    assert {text.get_text() for text in measured.texts} == {"4,400", "1,100"}
+    assert not exact.texts[0].get_text()
+    assert "evqkan: 4,400, 1,100\nqnn: 4,400, 1,100" in measured.texts[0].get_text()
 
 
 @pytest.mark.parametrize("unit", [1e-5, 1, 1e3, 1e6])
