@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
+from itertools import product
 from math import isfinite
 
 import numpy as np
 
 from braket_evqkan.arrays import Array
-from braket_evqkan.errors import InputError
+from braket_evqkan.errors import InputError, require_count
 
 _TERM = re.compile(
     r"\s*(?P<sign>[+-]?)\s*(?P<weight>(?:\d+\.?\d*|\.\d+)(?:E[+-]?\d+)?)?"
@@ -62,6 +63,21 @@ class PauliSum:
                 "Give it a Pauli term with a finite, non-zero weight, such as 'Z0 Z1'."
             )
         return observable
+
+    @classmethod
+    def of_matrix(cls, matrix: Array) -> "PauliSum":
+        """The sum that equals a Hermitian matrix, whose leading qubit is the first of a string.
+
+        >>> PauliSum.of_matrix(np.diag([1, 0, 1, 0])).terms
+        ((0.5, 'II'), (0.5, 'IZ'))
+        """
+        n_qubits = require_count("A matrix's qubits", len(matrix).bit_length() - 1, 1, 5)
+        strings = ["".join(letters) for letters in product("IXYZ", repeat=n_qubits)]
+        traces = (
+            np.vdot(reduce(np.kron, [_MATRICES[p] for p in each]), matrix) for each in strings
+        )
+        terms = zip((float(trace.real) / len(matrix) for trace in traces), strings, strict=True)
+        return cls(tuple(term for term in terms if abs(term[0]) > 1e-14 * abs(matrix).max()))
 
     @property
     def offset(self) -> float:

@@ -22,7 +22,7 @@ from braket_evqkan.model.file import ModelFile
 from braket_evqkan.model.model import Model
 from braket_evqkan.model.presets import Hyperparameters, build_networks, count_outputs
 from braket_evqkan.network.architecture import MAX_FEATURES
-from braket_evqkan.training.prior import starting_params
+from braket_evqkan.training.prior import Prior, starting_params
 from braket_evqkan.warning import warn
 
 try:
@@ -34,6 +34,8 @@ except ImportError as error:
 # The steps of one central difference of the exact gradient, and of two nested ones. Each keeps
 # both rounding and the splines' curvature small, and for three no step does.
 _STEPS = (1e-6, 2e-5)
+# A new layer starts as a fit would on this many rows, spread evenly over its range.
+_PRIOR_ROWS = 256
 
 
 class EVQKANLayer(torch.nn.Module):
@@ -107,9 +109,12 @@ class EVQKANLayer(torch.nn.Module):
                 n_qubits, n_layers, n_splines=n_splines, observable=plain_observable(observable)
             )
             networks = build_networks(settings, "regression", 1, n_features, n_outputs)
-            params = starting_params(networks, np.random.default_rng(int(torch.randint(2**62, ()))))
+            rng = np.random.default_rng(int(torch.randint(2**62, ())))
+            params = starting_params(networks, rng)
             names = [f"x{number}" for number in range(n_features)]
             model = unfitted_model(settings, networks, names, params, input_range, output_range)
+            prior = Prior.of(model, rng.random((_PRIOR_ROWS, n_features)))
+            model = model.with_params(prior.params(prior.starting_amplitudes(rng)), history=())
         self.encoder = angles
         self._hold(model if labels is None else as_classifier(model, labels))
 

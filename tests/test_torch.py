@@ -152,7 +152,7 @@ def test_it_solves_an_equation_of_second_order():
         u = layer(x)
         return (derivative(u, x, 2) + x.detach().sin()).square().mean() + u[[0, -1]].square().sum()
 
-    train(layer, loss, 300, 0.03)
+    train(layer, loss, 900, 0.03)
     assert_allclose(layer(x).detach(), (x.sin() - x / 2 * np.sin(2)).detach(), atol=0.01)
 
 
@@ -244,3 +244,20 @@ def test_an_input_beyond_the_range_is_held_with_a_warning():
 def test_misuse_is_explained(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("settings", [{}, {"n_qubits": 2}, {"n_layers": 2}, {"n_outputs": 2}])
+def test_a_loss_on_squared_slopes_moves_a_new_layer(settings):
+    torch.manual_seed(0)
+    layer, x = EVQKANLayer(2, **settings), torch.tensor(UNIT, requires_grad=True)
+    optimiser, losses = torch.optim.LBFGS(layer.parameters(), line_search_fn="strong_wolfe"), []
+
+    def eikonal():
+        optimiser.zero_grad()
+        (slopes,) = torch.autograd.grad(layer(x)[:, 0].sum(), x, create_graph=True)
+        (loss := ((slopes**2).sum(dim=1) - 0.25).square().mean()).backward()
+        losses.append(loss.item())
+        return loss
+
+    optimiser.step(eikonal)
+    assert min(losses) < 0.25**2 / 10

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 DATA_HELP = "a table (CSV or other text, .xlsx, Parquet or ARFF), or - for standard input"
 # The library's modules that report on a file as they read it.
-_READERS = ("tables.reading", "tables.layout", "estimators.inputs")
+_READERS = ("tables.reading", "tables.layout", "tables.blocks", "estimators.inputs")
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
@@ -188,6 +188,8 @@ def _read(
 
     targets = getattr(args, "target", None) or []
     by_number = bool(targets) and all(name.isdecimal() and len(name) < 4 for name in targets)
+    numbered = bool(schema.width) if schema else by_number
+    names = [column.name for column in schema.columns] if schema and schema.named else targets
     layout = TableLayout(
         args.header_line,
         args.separator,
@@ -195,7 +197,8 @@ def _read(
         args.dates,
         args.encoding,
         args.sheet,
-        numbered=bool(schema.width) if schema else by_number,
+        header_names=() if numbered else names,
+        numbered=numbered,
         lenient=bool(schema),
     )
     for code in schema.missing if schema else ():

@@ -218,13 +218,19 @@ class Bookkeeper:
         self.run.update_task(place, TaskState(state="REFUSED", cost=ZERO, reason=reason))
 
     def _cost(self, task: TaskState, outcome: TaskOutcome) -> Decimal:
-        """What AWS bills for a failed or partly run task is not known, so it counts in full."""
-        if (price := self.run.state.price).per_minute:
-            if outcome.milliseconds is None:
-                return task.cost
-            return price.of_time(Decimal(outcome.milliseconds) / 1000)
-        ran = outcome.shots_run or any(outcome.results)
-        return ZERO if outcome.state == "CANCELLED" and not ran else task.cost
+        """AWS counts nothing for a task that failed, and of a partly run one the part that ran.
+
+        A task that is lost may have run, and so may a simulator's that was cancelled.
+        """
+        price, delivered = self.run.state.price, sum(map(bool, outcome.results))
+        ran = max(outcome.shots_run, delivered and task.shots * delivered // len(outcome.results))
+        if price.per_minute:
+            if outcome.milliseconds is not None:
+                return price.of_time(Decimal(outcome.milliseconds) / 1000)
+            return ZERO if outcome.state == "FAILED" and not ran else task.cost
+        if outcome.state in ("COMPLETED", "LOST"):
+            return task.cost
+        return min(price.of_task(ran), task.cost) if ran else ZERO
 
     def _retry(self, task: TaskState, outcome: TaskOutcome) -> Decimal:
         if not outcome.results:

@@ -123,9 +123,7 @@ class Cap:
         """Return only if `run` may spend `amount` more, which is then within its claim."""
         total = run.spent + amount
         if total > self.payment.max_cost:
-            why = " Tasks that failed or were lost count in full." * bool(
-                run.places("FAILED", "LOST")
-            )
+            why = " Tasks whose results were lost count in full." * bool(run.places("LOST"))
             raise CapError(
                 f"Going on would take the run to {dollars(total)}, above its cap of "
                 f"{exactly(self.payment.max_cost)}.{why} "

@@ -1,5 +1,6 @@
 """The price of a plan, by arithmetic alone."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -192,14 +193,15 @@ def price_plan(
         reserve=reserve,
         bias=plan.bias,
     )
-    return _in_a_job(estimate, profile, payment) if isinstance(payment, JobTerms) else estimate
+    return _in_a_job(estimate, plan, payment) if isinstance(payment, JobTerms) else estimate
 
 
-def _in_a_job(tasks: CostEstimate, profile: Profile, payment: JobTerms) -> CostEstimate:
+def _in_a_job(tasks: CostEstimate, plan: Plan, payment: JobTerms) -> CostEstimate:
     """With the instance for as long as it may run. The default is enough whenever it starts."""
+    profile = plan.profile
     windows, instance = open_hours(profile, payment), payment.instance
     each = JOB_SECONDS_PER_QPU_TASK if profile.kind == "qpu" else JOB_SECONDS_PER_SIMULATOR_TASK
-    seconds = JOB_START_SECONDS + tasks.tasks * each + tasks.shots * profile.vendor.seconds_per_shot
+    seconds = JOB_START_SECONDS + tasks.tasks * each + _shot_seconds(plan)
     likely = ceil(seconds / 60) * profile.paid
     enough = windows.longest_time_for(max(SAFETY_FACTOR * likely, DEFAULT_JOB_MINUTES))
     minutes = payment.max_minutes or min(enough, MAX_JOB_MINUTES)
@@ -224,6 +226,18 @@ def _in_a_job(tasks: CostEstimate, profile: Profile, payment: JobTerms) -> CostE
         upper_bound=True,
         notes=(*tasks.notes, note),
     )
+
+
+def _shot_seconds(plan: Plan) -> float:
+    """The time of all shots. Where a document gives the times of gates, they run one at a time."""
+    profile, total = plan.profile, 0.0
+    timing = (json.loads(profile.document or "{}").get("provider") or {}).get("timing") or {}
+    one, two = (timing.get(kind) or 0.0 for kind in ("1Q", "2Q"))
+    for batch in plan.batches:
+        gates = one * batch.gates + (two - one) * batch.two_qubit_gates
+        shots = batch.repeats * batch.n_circuits * batch.circuit_shots
+        total += shots * max(gates, profile.vendor.seconds_per_shot)
+    return total
 
 
 def _notes(plan: Plan, payment: Payment) -> list[str]:

@@ -1,6 +1,7 @@
 """A run on a paid device: chosen, priced, capped, written to the ledger, and resumed if need be."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
@@ -15,7 +16,7 @@ from braket_evqkan.cost.bookkeeper import (
     reporting,
     session_of,
 )
-from braket_evqkan.cost.cap import Cap, missing_cap
+from braket_evqkan.cost.cap import Cap, CapError, missing_cap
 from braket_evqkan.cost.delivery import close_on_delivery
 from braket_evqkan.cost.dispatch import Dispatcher
 from braket_evqkan.cost.estimate import Plan, price_plan
@@ -31,11 +32,12 @@ from braket_evqkan.cost.ledger import (
 from braket_evqkan.cost.prices import device_price, live_price
 from braket_evqkan.cost.repeats import earlier_run, start_run
 from braket_evqkan.cost.round_tasks import RoundTasks
-from braket_evqkan.cost.terms import live_profile, require_reachable, resolve_profile
+from braket_evqkan.cost.terms import live_profile, require_plain_folder, resolve_profile
 from braket_evqkan.devices.aws import (
     LiveDevice,
     describe_device,
     open_session,
+    require_reachable,
     require_spending_room,
 )
 from braket_evqkan.devices.batch import Batch
@@ -72,6 +74,10 @@ class PaidRun(Sampler):
     def profile(self) -> Profile:
         past = [number for number in self._recalibrations if number < self.rounds_done]
         return self._recalibrations[max(past)] if past else self.plan.profile
+
+    @property
+    def will_start_over(self) -> bool:
+        return any(number >= self.rounds_done for number in self._recalibrations)
 
     def recall(self) -> Sampled | None:
         number = self.rounds_done
@@ -195,7 +201,7 @@ def open_paid_run(
         if not (named and named.has_all_its_shots):
             raise missing_cap(price_plan(make_plan(offline), payment))
         payment = replace(payment, max_cost=ZERO)
-    require_reachable(payment.s3_folder)
+    require_plain_folder(payment.s3_folder)
     work = RunHeader(
         device=offline.name,
         device_arn=offline.arn,
@@ -239,6 +245,7 @@ def _begin(
     live = describe_device(session, arn)
     if not earlier or earlier.state.chip_failed:
         live.require_available()
+        require_reachable(session, payment.s3_folder)
     document = earlier.device() if earlier else live.document
     profile = live_profile(offline, document, payment)
     plan, price = make_plan(profile), live_price(offline, payment, live.advertised_price)
@@ -327,7 +334,7 @@ def _standing(run: RunLog, payment: Payment) -> str:
     if queued:
         lines.append(f"To cancel them: evqkan runs cancel {run.id}")
     how = "run the same command again, or add"
-    if payment.max_cost is not None and run.state.quoted > payment.max_cost:
+    if isinstance(sys.exception(), CapError) and run.state.quoted > payment.max_cost:
         how = "run the command again with the higher cap, and if you like with"
     if not payment.resume:
         how = f"replace {option('resume', False)} with"

@@ -12,20 +12,9 @@ from braket_evqkan.devices.windows import Windows
 from braket_evqkan.errors import InputError, option
 from braket_evqkan.options import Payment
 
-BRAKET_BUCKETS = "s3://amazon-braket-"
 
-
-def require_reachable(s3_folder: str | None, any_bucket: bool = False) -> None:
-    """Refuse a folder that Braket could not write to. A role of the user's may reach any bucket."""
-    if s3_folder is None:
-        return
-    if not (any_bucket or s3_folder.startswith(BRAKET_BUCKETS)):
-        raise InputError(
-            f"Braket's role reaches only buckets whose names start with amazon-braket-, so it "
-            f"could not store results in {s3_folder}. Name such a bucket, or leave out "
-            f"{option('s3_folder')}."
-        )
-    if "./" in f"{s3_folder}/":
+def require_plain_folder(s3_folder: str | None) -> None:
+    if s3_folder and "./" in f"{s3_folder}/":
         raise InputError(
             f"Braket takes no folder that has ./ or ../ in it, as {s3_folder}/ does. "
             f"Give {option('s3_folder')} a plain path."

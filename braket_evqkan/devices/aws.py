@@ -221,6 +221,27 @@ def default_bucket(session: AwsSession) -> str:
         ) from error
 
 
+def require_reachable(session: AwsSession, s3_folder: str | None) -> None:
+    """Refuse a bucket that Braket's role cannot write to. Where that cannot be told, AWS will."""
+    if not s3_folder or s3_folder.startswith("s3://amazon-braket-"):
+        return
+    bucket = s3_folder.removeprefix("s3://").partition("/")[0]
+    try:
+        with plain_errors(f"read the tags of {bucket}"):
+            tags = session.s3_client.get_bucket_tagging(Bucket=bucket)["TagSet"]
+    except RequestError as error:
+        if error.code != "NoSuchTagSet":
+            return
+        tags = []
+    if {"Key": "AmazonBraket", "Value": "true"} not in tags:
+        raise DeviceError(
+            f"Nothing was sent, because Braket could not store results in {s3_folder}. It reaches "
+            "a bucket whose name starts with amazon-braket-, or one that has attribute-based "
+            "access control on and the tag AmazonBraket=true. Tag this one, or leave out "
+            f"{option('s3_folder')}."
+        )
+
+
 def search(session: AwsSession, kind: str, filters: list[dict[str, Any]]) -> Iterator[Any]:
     """Yield the pages of a search for "quantum_tasks", "jobs" or "spending_limits"."""
     paginator = session.braket_client.get_paginator(f"search_{kind}")

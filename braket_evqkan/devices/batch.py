@@ -41,6 +41,7 @@ class Batch:
         controls: The circuits of known outcome that lie among them. If there are any, the
             readout circuits come too.
         gates, qubits: The size of the largest circuit, as it is sent.
+        two_qubit_gates: How many of those gates act on two qubits.
         segments: The stretches into which it is cut. Each ends with a control, and is one program
             set, or a task for each circuit on a device that has none.
         circuits: Each kind of its circuits, in the order that `contents` describes.
@@ -54,6 +55,7 @@ class Batch:
     controls: int = 0
     gates: int = 0
     qubits: int = 0
+    two_qubit_gates: int = 0
     segments: int = 1
     repeats: int = 1
     circuits: Sequence[CircuitBatch] = ()

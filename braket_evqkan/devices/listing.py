@@ -24,12 +24,16 @@ _OUT_OF_SERVICE = 0.5
 
 
 class Ions(NamedTuple):
-    """A chain of ions, any two of which interact, with their mean fidelities."""
+    """A chain of ions, any two of which interact, with their mean fidelities.
+
+    `gate_seconds` are those of a gate on one qubit and on two.
+    """
 
     length: int
     one_qubit: float
     two_qubit: float
     readout: float
+    gate_seconds: tuple[float, float]
 
     @property
     def couplers(self) -> list[Edge]:
@@ -40,7 +44,12 @@ class Ions(NamedTuple):
         document["paradigm"]["connectivity"] = {"fullyConnected": True, "connectivityGraph": {}}
         document["provider"] = {
             "fidelity": {name: {"mean": mean} for name, mean in means.items()},
-            "timing": {"T1": 100.0, "T2": 1.0},
+            "timing": {
+                "T1": 100.0,
+                "T2": 1.0,
+                "1Q": self.gate_seconds[0],
+                "2Q": self.gate_seconds[1],
+            },
         }
 
 

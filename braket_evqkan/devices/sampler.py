@@ -56,6 +56,11 @@ class Sampler(ABC):
     ) -> Sampled:
         """Run the filled `batches` as the next round. `stage` and `rows` go in its manifest."""
 
+    @property
+    def will_start_over(self) -> bool:
+        """Whether a round that is still to be recalled ends the use of the sites found so far."""
+        return False
+
     def recall(self) -> Sampled | None:
         """The next round, if it has been run before and none of it is left to send."""
         return None

@@ -33,7 +33,7 @@ class Vendor:
         parameters: The class of a task's device parameters, within `braket.device_schema`.
         disables_rewiring: Whether those must ask that a verbatim circuit keep its qubits.
         schema_version: That of its capability documents.
-        seconds_per_shot: An assumption for a job's runtime, since AWS publishes no figure.
+        seconds_per_shot: The least that a job's runtime assumes, since AWS publishes no figure.
         rough_markup: What each coupler of a site adds to a run's shots on a rough day, as a share.
     """
 
@@ -81,6 +81,7 @@ class IonQWriter(NativeWriter):
         self.shift(second, -QUARTER)
 
 
+_IONS = Ions(36, one_qubit=0.9999, two_qubit=0.9925, readout=0.9955, gate_seconds=(63e-6, 650e-6))
 _FORTE_ENTERPRISE = Listing(
     "arn:aws:braket:us-east-1::device/qpu/ionq/Forte-Enterprise-1",
     name="ionq",
@@ -94,7 +95,7 @@ _FORTE_ENTERPRISE = Listing(
         ("Monday Tuesday Wednesday Friday Weekend", "08:00", "14:00"),
     ],
     gates=COMMON_GATES,
-    chip=Ions(36, one_qubit=0.9999, two_qubit=0.9925, readout=0.9955),
+    chip=_IONS,
 )
 _FORTE = _FORTE_ENTERPRISE._replace(
     arn="arn:aws:braket:us-east-1::device/qpu/ionq/Forte-1",
@@ -104,6 +105,7 @@ _FORTE = _FORTE_ENTERPRISE._replace(
         ("Monday Tuesday Thursday Friday Weekend", "14:00", "18:00"),
         ("Monday Tuesday Thursday Friday Weekend", "18:30", "20:00"),
     ],
+    chip=_IONS._replace(gate_seconds=(130e-6, 970e-6)),
 )
 _IONQ = Vendor(
     "IonQ",

@@ -23,23 +23,26 @@ from braket_evqkan.files import PathLike
 from braket_evqkan.measurement.estimate import Estimate
 from braket_evqkan.options import RunKeywords, RunOptions, spelled_out
 from braket_evqkan.paulis import PauliSum, group_paulis, strings_of, weights_of
-from braket_evqkan.runs.chain import Chain, Predictor, Round, Setting
+from braket_evqkan.runs.chain import Chain, Predictor, Round, Setting, output_figures
 from braket_evqkan.runs.predict import predict
 from braket_evqkan.runs.prediction import PredictionExperiment
 from braket_evqkan.runs.result import Rows, RunResult
 from braket_evqkan.runs.setup import DeviceSetup, resolve
 
 if TYPE_CHECKING:
-    from braket.circuits import Circuit
+    from braket.circuits import Circuit, Observable
     from braket.devices import Device
 
 Inputs: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike] | Sequence[Mapping[str, float]]
+Observables: TypeAlias = "str | Observable | Sequence[str | Observable]"
 # Controls and exact values come from state vectors, and an emulator holds 12 qubits.
 MAX_QUBITS = 12
 # An observable names qubits by up to three digits.
 LABELS = 1000
 MAX_GATES = 5_000
 MAX_CIRCUITS = 1_000_000
+# Each row holds the covariance of all of them.
+MAX_OBSERVABLES = 500
 # Each family and setting has a survey of its own.
 MAX_SETTINGS = 200
 # A made-up row is one of the user's with each angle moved by about so many radians.
@@ -49,7 +52,7 @@ JITTER = 0.3
 @spelled_out
 def run_circuits(
     circuits: "Circuit | Sequence[Circuit]",
-    observable: str,
+    observable: Observables,
     device: "str | Device" = RunOptions.device,
     shots: int | None = None,
     *,
@@ -63,7 +66,9 @@ def run_circuits(
     Args:
         circuits: Braket circuits of up to 12 qubits, or one circuit with free parameters. Those
             that differ only in their angles run side by side.
-        observable: A Pauli sum on the circuits' qubits, such as "0.5*Z0 Z1 - X2".
+        observable: A Pauli sum on the circuits' qubits, such as "0.5*Z0 Z1 - X2", or one of
+            Braket's observables. A list of them share their shots, and the result's arrays are
+            then [circuit, observable].
         device, shots, record: As for a model's `run`.
         postselected: The qubits that must read 0 for a shot to count.
         inputs: The values of the free parameters: a DataFrame, a list with a dict for each row,
@@ -80,7 +85,7 @@ def run_circuits(
 @spelled_out
 def estimate_circuits_cost(
     circuits: "Circuit | Sequence[Circuit]",
-    observable: str,
+    observable: Observables,
     device: str,
     shots: int | None = None,
     *,
@@ -99,19 +104,20 @@ def estimate_circuits_cost(
 
 def _experiment(
     circuits: "Circuit | Sequence[Circuit]",
-    observable: str,
+    observable: Observables,
     postselected: Sequence[int],
     inputs: Inputs | None,
     setup: DeviceSetup,
 ) -> PredictionExperiment:
     batches, members = _read(circuits, inputs)
     qubits = sorted({qubit for batch in batches for qubit in batch.qubits})
-    if not isinstance(observable, str):
-        raise InputError(f'Write the observable as text, such as "Z0 X1", not {observable!r}.')
+    is_list = isinstance(observable, list | tuple | np.ndarray)
+    asked = [*observable] if is_list else [observable]
+    require_count("The number of observables", len(asked), 1, MAX_OBSERVABLES)
     listed = postselected if np.iterable(postselected) else [postselected]
     ancillae = sorted({require_count("A postselected qubit", q, 0, LABELS - 1) for q in listed})
-    pauli_sum = PauliSum.parse(observable, LABELS)
-    strings = strings_of([pauli_sum])
+    sums = [PauliSum.parse(_as_text(each, qubits), LABELS) for each in asked]
+    strings = [*dict.fromkeys(strings_of(sums))]
     read = {q for string in strings for q, letter in enumerate(string) if letter != "I"}
     if unknown := read.union(ancillae).difference(qubits):
         raise InputError(
@@ -133,8 +139,38 @@ def _experiment(
     x = np.zeros((sum(map(len, batches)), 1 + max(batch.angles.shape[1] for batch in batches)))
     for number, (batch, rows) in enumerate(zip(batches, members, strict=True)):
         x[rows, : 1 + batch.angles.shape[1]] = np.insert(batch.angles, 0, number, axis=1)
-    outlines = CircuitOutlines.of(batches, str(pauli_sum), ancillae)
+    texts = tuple(map(str, sums))
+    outlines = CircuitOutlines.of(batches, texts if is_list else texts[0], ancillae)
     return PredictionExperiment.of(OwnCircuits(outlines, x), Rows.of(x), setup)
+
+
+def _as_text(observable: object, qubits: Sequence[int]) -> str:
+    """One of Braket's observables that names no qubits must cover all `qubits`, in their order."""
+    from braket.circuits import Observable
+
+    if isinstance(observable, str):
+        return observable
+    if not isinstance(observable, Observable):
+        raise InputError(
+            f'Write the observable as text, such as "Z0 X1", or give one of Braket\'s, not '
+            f"{observable!r}."
+        )
+    if isinstance(observable, Observable.Sum):
+        return " ".join(_as_text(each, qubits) for each in observable.summands)
+    if len(targets := [*(observable.targets or qubits)]) != observable.qubit_count:
+        raise InputError(
+            f"The observable {observable.name} does not say which of the qubits {qubits} it acts "
+            "on. Give it targets, as in observables.Z(0) @ observables.X(2)."
+        )
+    is_product = isinstance(observable, Observable.TensorProduct)
+    terms = [(observable.coefficient if is_product else 1.0, "")]
+    for factor in observable.factors if is_product else [observable]:
+        own = PauliSum.of_matrix(factor.to_matrix()).terms
+        terms = [(a * b, first + second) for a, first in terms for b, second in own]
+    return " ".join(
+        " ".join([f"{weight:+}", *(f"{p}{int(q)}" for p, q in zip(string, targets, strict=True))])
+        for weight, string in terms
+    )
 
 
 def _read(
@@ -184,12 +220,15 @@ class CircuitOutlines(Stored):
     """Each kind of circuit as its gates' names, qubits and angles, with None where one varies."""
 
     kinds: list[list[tuple[str, tuple[NonNegativeInt, ...], tuple[float | None, ...]]]]
-    observable: str
+    observable: str | tuple[str, ...]
     postselected: tuple[NonNegativeInt, ...]
 
     @classmethod
     def of(
-        cls, batches: Sequence[CircuitBatch], observable: str, postselected: Sequence[int]
+        cls,
+        batches: Sequence[CircuitBatch],
+        observable: str | tuple[str, ...],
+        postselected: Sequence[int],
     ) -> Self:
         kinds = [
             [
@@ -222,19 +261,23 @@ class OwnCircuits(Chain, Predictor):
 
     @property
     def row_size(self) -> int:
-        return self._x.shape[1] + max(4 * 2**each.family.width for each in self._round.settings)
+        states = max(4 * 2**each.family.width for each in self._round.settings)
+        return self._x.shape[1] + states + len(self._sums) ** 2 - 1
+
+    @cached_property
+    def _sums(self) -> tuple[PauliSum, ...]:
+        return tuple(PauliSum.parse(text, LABELS) for text in np.ravel(self._outlines.observable))
 
     @cached_property
     def extremes(self) -> list[tuple[float, float]]:
-        return [PauliSum.parse(self._outlines.observable, LABELS).extremes]
+        return [each.extremes for each in self._sums]
 
     def rounds(self, shots: Array, setup: DeviceSetup) -> tuple[Round, ...]:
         return (self._round,)
 
     @cached_property
     def _round(self) -> Round:
-        outlines, settings = self._outlines, []
-        sums = (PauliSum.parse(outlines.observable, LABELS),)
+        outlines, sums, settings = self._outlines, self._sums, []
         for number, kind in enumerate(outlines.kinds):
             if not len(rows := self._x[self._x[:, 0] == number, 1:]):
                 continue
@@ -248,7 +291,7 @@ class OwnCircuits(Chain, Predictor):
                     f"circuits-{number + 1}", typical, strings, outlines.postselected
                 )
                 settings.append(Setting(family, family.paulis, weights_of(sums, strings), number))
-        return Round(tuple(settings), np.array([sums[0].offset], float))
+        return Round(tuple(settings), np.array([each.offset for each in sums], float))
 
     def angles(self, number: int, features: Array, earlier: Sequence[Array]) -> tuple[Array, ...]:
         return (features[:, 1:],)
@@ -268,12 +311,13 @@ class OwnCircuits(Chain, Predictor):
 
     def _figures(self, exact: Array, estimate: Estimate | None) -> dict[str, Array]:
         # Where only noise can pass postselection, what was measured means nothing.
-        figures = super()._figures(exact, estimate)
-        return {name: np.where(np.isnan(exact[:, 0]), np.nan, f) for name, f in figures.items()}
+        never, figures = np.isnan(exact).any(axis=1, keepdims=True), output_figures(exact, estimate)
+        columns = 0 if isinstance(self._outlines.observable, str) else slice(None)
+        return {name: np.where(never, np.nan, each)[:, columns] for name, each in figures.items()}
 
     def _result(self, x: Array, fields: dict[str, Any]) -> RunResult:
-        result = super()._result(x, fields)
-        if never := np.count_nonzero(np.isnan(result.exact)):
+        result = RunResult(names=[str(number) for number in range(len(self._sums))], **fields)
+        if never := np.count_nonzero(np.isnan(result.exact).reshape(len(x), -1).any(axis=1)):
             result.notes.append(
                 f"The postselected qubits are never all 0 in {never:,} of {len(x):,} circuits, so "
                 "those have no value. They are in lost_rows."

@@ -46,6 +46,7 @@ from braket_evqkan.devices.aws import (
     default_bucket,
     describe_device,
     open_session,
+    require_reachable,
     require_spending_room,
     time_of,
 )
@@ -150,8 +151,8 @@ class HybridJob(Job):
                 self._tasks.cancel()
                 self._update()
                 log.info(
-                    "Queued tasks cancelled, at no cost: %d. A task that the device had begun is "
-                    "billed, and a resume uses its result.",
+                    "Queued tasks cancelled: %d. A task that AWS runs all the same is billed, and "
+                    "a resume uses its result.",
                     len(self._run.places("CANCELLED")) - before,
                 )
             return self._status()
@@ -444,6 +445,9 @@ def submit(work: Work, plan: JobPlan, kept: KeptFile) -> HybridJob:
     service = JobService(open_session(header.device_arn))
     plan = _checked_online(plan, service)
     role_arn = terms.role_arn or service.default_role()
+    # A role of the user's own can reach any bucket, but Braket's writes the tasks' results.
+    if profile.paid or not terms.role_arn:
+        require_reachable(service.session, terms.s3_folder)
     s3_folder = terms.s3_folder or f"s3://{default_bucket(service.session)}"
     archive, job_id = pack(work.files()), new_run_id()
     header = header.model_copy(update={"job": job_id, "s3_folder": s3_folder})

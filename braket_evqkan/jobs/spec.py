@@ -11,7 +11,7 @@ import pandas as pd
 
 from braket_evqkan.cost.estimate import CostEstimate
 from braket_evqkan.cost.ledger import Ledger, RunHeader, is_run_id
-from braket_evqkan.cost.terms import require_reachable
+from braket_evqkan.cost.terms import require_plain_folder
 from braket_evqkan.display import Displayed, View
 from braket_evqkan.errors import DataWarning, EVQKANError, InputError, option
 from braket_evqkan.estimators.base import Data
@@ -80,8 +80,7 @@ class JobSpec(Displayed):
 
     def __init__(self, work: Work, terms: JobTerms, kept: pd.DataFrame) -> None:
         experiment = work.experiment(terms)
-        # A role of the user's own can reach any bucket, but Braket's writes the tasks' results.
-        require_reachable(terms.s3_folder, bool(terms.role_arn) and not experiment.profile.paid)
+        require_plain_folder(terms.s3_folder)
         self._work, self._plan = work, JobPlan(experiment, terms)
         self._estimate, self._table_notes = self._plan.estimate, experiment.table_notes
         self._kept = KeptFile.of(kept.reset_index(drop=True))

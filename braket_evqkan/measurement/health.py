@@ -41,11 +41,8 @@ class Healthy(NamedTuple):
         return np.sum(expected * (seen - expected / 2) * precision, axis=1)
 
     def reads(self, readout: Counts) -> bool:
-        """Whether these readout circuits tell 0 from 1 at least half as well as the survey's."""
-        before, now = (
-            1 - r.errors.sum(axis=1) for r in (self.readout, Readout.from_counts([readout]))
-        )
-        return bool((now > before / 2).all())
+        """Whether these readout circuits err more like the survey's than like coin flips."""
+        return bool((Readout.from_counts([readout]).errors < (self.readout.errors + 0.5) / 2).all())
 
 
 def working(evidence: Array) -> Array:

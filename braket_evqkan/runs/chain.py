@@ -121,6 +121,18 @@ def made_up_rows(chains: Sequence[Chain], count: int, seed: int) -> tuple[Array,
     return candidates[good], outputs[good]
 
 
+def output_figures(exact: Array, estimate: Estimate | None) -> dict[str, Array]:
+    """The fields of a result whose predictions are the outputs [row, output] as they are."""
+    if not estimate:
+        return {"values": exact, "raw": exact, "stderr": 0 * abs(exact), "exact": exact}
+    return {
+        "values": estimate.values,
+        "raw": estimate.raw,
+        "stderr": estimate.stderr,
+        "exact": exact,
+    }
+
+
 class Predictor(ABC):
     """Unless a subclass says otherwise, its predictions are its one output as it is."""
 
@@ -195,13 +207,7 @@ class Predictor(ABC):
 
     def _figures(self, exact: Array, estimate: Estimate | None) -> dict[str, Array]:
         """The fields of the result that follow from some rows' outputs."""
-        found = (
-            (estimate.values, estimate.raw, estimate.stderr)
-            if estimate
-            else (exact, exact, 0 * abs(exact))
-        )
-        names = ("values", "raw", "stderr", "exact")
-        return {name: each[:, 0] for name, each in zip(names, (*found, exact), strict=True)}
+        return {name: each[:, 0] for name, each in output_figures(exact, estimate).items()}
 
     def _result(self, x: Array, fields: dict[str, Any]) -> RunResult:
         return RunResult(names=["y"], **fields)

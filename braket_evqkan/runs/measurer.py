@@ -27,13 +27,15 @@ _LEAST_SPREAD = 0.2
 class Measurement(NamedTuple):
     """One family's part of a round: the `readings` at each noise scale, and the bias to expect.
 
-    The readings number the circuits through the rows of one probe after another.
+    The readings number the circuits through the rows of one probe after another. `left_out` has,
+    in the same form, the slots that ran and were not used.
     """
 
     family: str
     probes: Sequence[Label]
     readings: Sequence[Sequence[Reading]]
     bias: RemainingBias = RemainingBias()
+    left_out: Sequence[Sequence[Reading]] = ()
 
     def estimates(self, scales: Sequence[int]) -> list[Estimate]:
         """For each probe, its strings."""
@@ -130,8 +132,7 @@ def stratum_spreads(probe: Probe, noise: float) -> Array:
     if family.strata == 1:
         return np.ones((len(probe.row_shots), 1))
     support, signs = supports(family.layout, probe.paulis)
-    bits = _marking_discards(family.layout)[1][:-1, :-1]
-    means = family.chances(*probe.angles) @ (-1.0) ** (bits @ support.T)
+    means = probe.exact_means(support)
     kept, signed = np.split(means.reshape(-1, *signs.shape) * signs, [1], axis=2)
     values = signed.sum(axis=1, keepdims=True) / kept.sum(axis=1, keepdims=True).clip(1e-300)
     variance = kept * (1 + noise + values**2) - 2 * values * signed - (signed - values * kept) ** 2

@@ -149,7 +149,9 @@ class Packer:
         setup, example, n_sites = self.setup, self._template.example, self.noise.n_sites
         gates = n_sites * example.n_gates + idle_gates(setup) * setup.surveys
         qubits = min(n_sites * len(example.qubits), setup.profile.n_qubits)
-        return Batch(1, 1, gates=gates, qubits=qubits)
+        return Batch(
+            1, 1, gates=gates, qubits=qubits, two_qubit_gates=n_sites * example.n_two_qubit_gates
+        )
 
     @property
     def control_noise(self) -> float:

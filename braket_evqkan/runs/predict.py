@@ -15,12 +15,14 @@ from braket_evqkan.runs.measurer import Measurer
 from braket_evqkan.runs.precision import shots_needed
 from braket_evqkan.runs.prediction import PredictionExperiment, pilot_notes, schedule_notes
 from braket_evqkan.runs.record import RunRecord
-from braket_evqkan.runs.result import RunResult
+from braket_evqkan.runs.result import Rows, RunResult
 from braket_evqkan.runs.rounds import Execution
 from braket_evqkan.warning import Notes, keeping_result
 
 # An error bar is itself an estimate, so one that is a little over `precision` is no miss.
 PRECISION_SLACK = 1.5
+# Chance puts one row in two million this many standard errors from its exact value.
+FAR = 5
 # Few enough for the progress bar to move while circuits are simulated.
 SIMULATED_CHUNK_ROWS = 128
 
@@ -87,6 +89,8 @@ def _conclude(
     """Mark the rows that the device failed, and say what the result means."""
     measurer, own = execution.measurer, {family.name for family in execution.schedule.families}
     result.sites = tuple(site for site in measurer.sites.surveyed if site.family in own)
+    if any(site.in_use and not site.outdated for site in result.sites):  # It may be a later one.
+        notes.say([line for line in measurer.sites.describe() if line not in notes])
     notes.warn(measurer.sites.warnings)
     result.failed[[*measurer.failed.get("prediction", ())]] = True
     result.failed |= any(site.verdict == "last resort" for site in result.sites)
@@ -94,7 +98,7 @@ def _conclude(
     if not result.failed.all():
         notes.warn(execution.warnings + _warnings_about(experiment, result))
         if experiment.profile.noisy:
-            _compare(result, notes)
+            _compare(result, experiment.rows, notes)
     notes.warn([_failure(experiment, result)] if result.device_failed else [])
 
 
@@ -130,7 +134,7 @@ def _failure(experiment: PredictionExperiment, result: RunResult) -> str:
     if experiment.profile.paid:
         advice = "A resume surveys the chip again, and buys only the rows that are missing."
     return (
-        f"The device FAILED: it got its control circuits wrong, and more shots will not help. "
+        f"The device FAILED: it got circuits of known outcome wrong, and more shots will not help. "
         f"{what} {advice}"
     )
 
@@ -160,13 +164,13 @@ def _warnings_about(experiment: PredictionExperiment, result: RunResult) -> list
         )
     if failed := [site.qubits for site in result.sites if site.verdict == "failed later"]:
         notes.append(
-            f"The controls of {len(failed)} of the sites failed after the survey, such as that on "
+            f"{len(failed)} of the sites failed after the survey, such as that on "
             f"the qubits {list(failed[0])}. Their shots from then on were left out."
         )
     return notes
 
 
-def _compare(result: RunResult, notes: Notes) -> None:
+def _compare(result: RunResult, rows: Rows, notes: Notes) -> None:
     """Say how well a noisy run agrees with the exact model, and plainly when it does not."""
     agreement = result.agreement
     if not agreement.values:
@@ -175,6 +179,8 @@ def _compare(result: RunResult, notes: Notes) -> None:
         f"The results lie {agreement.distance:.2g} from the exact model's (root mean square), and "
         f"{agreement.coverage:.0%} are within their 95% error bars."
     )
+    if (far := result.rows_beyond(FAR)).size:
+        found += f" More than {FAR} standard errors off: {rows.name(far)}."
     if agreement.poor:
         warning = (
             f"This run does NOT agree with the exact model. {found} The device erred in a way that "
@@ -182,7 +188,7 @@ def _compare(result: RunResult, notes: Notes) -> None:
         )
         notes.warn([warning])
     else:
-        notes.say([found])
+        (notes.warn if far.size else notes.say)([found])
 
 
 def _remarks_about(experiment: PredictionExperiment, result: RunResult) -> list[str]:

@@ -32,6 +32,11 @@ class Probe(Label):
         marks = np.zeros(len(self.rows)) if self.marks is None else self.marks
         return pick(MarkedRows, vars(self), family=self.family.name, marks=marks)
 
+    def exact_means(self, support: Array) -> Array:
+        """[circuit, string]: `⟨P·Π⟩` without noise, for strings that read the qubits `support`."""
+        bits = np.arange(2 ** support.shape[1])[:, None] >> np.arange(support.shape[1]) & 1
+        return self.family.chances(*self.angles) @ (-1.0) ** (bits @ support.T)
+
 
 def by_family(probes: Iterable[Probe]) -> list[list[Probe]]:
     """The probes that can share batches."""

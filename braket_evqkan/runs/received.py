@@ -1,6 +1,7 @@
 """What has come back: which counts their controls vouch for, and what each circuit still lacks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ from braket_evqkan.arrays import Array
 from braket_evqkan.devices.batch import READOUT_CIRCUITS
 from braket_evqkan.devices.manifest import BatchContents, MarkedRows, SiteContents, row_numbers
 from braket_evqkan.devices.sampler import Reply
-from braket_evqkan.measurement.controls import Calibration, Controlled
+from braket_evqkan.measurement.controls import Calibration, Controlled, supports
 from braket_evqkan.measurement.counts import Counts
 from braket_evqkan.measurement.decoder import Reading
+from braket_evqkan.measurement.faults import Misses
 from braket_evqkan.measurement.health import Healthy, vouched, working
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.runs.probe import Probe
@@ -23,6 +25,7 @@ class Received(NamedTuple):
     `sound` marks its wide circuits of rows that ran while the chip worked. `readings` has one for
     each site, with -1 for every slot that is of no use. `dead_sites` are the places of the sites
     that had died by the end, and `chip_failed` says that the chip as a whole failed at some time.
+    A batch that is `judged` has its rows searched for gross faults too.
     """
 
     contents: BatchContents
@@ -30,6 +33,15 @@ class Received(NamedTuple):
     readings: Sequence[Reading]
     dead_sites: Sequence[int] = ()
     chip_failed: bool = False
+    judged: bool = False
+
+    def without(self, faults: Array) -> "Received":
+        """Leave out the slots that are marked in `faults` [wide circuit, site]."""
+        readings = [
+            reading._replace(circuits=np.where(own, -1, reading.circuits))
+            for reading, own in zip(self.readings, faults.T, strict=True)
+        ]
+        return self._replace(readings=readings, sound=self.sound & ~faults.all(axis=1))
 
 
 def failed_controls(contents: BatchContents, healthy: Sequence[Healthy], reply: Reply) -> Array:
@@ -45,7 +57,9 @@ def _evidence(
     return np.column_stack([h.evidence(s.layout, counts, s.answers) for s, h, counts in each])
 
 
-def uncontrolled(contents: BatchContents, reply: Reply, readouts: Sequence[Counts]) -> Received:
+def uncontrolled(
+    contents: BatchContents, reply: Reply, readouts: Sequence[Counts], judged: bool
+) -> Received:
     """A batch with no controls. `readouts` are the counts of a device that has no sites."""
     sound, slots = reply[-1][0].shots > 0, np.array(contents.slots)
     layouts = [site.layout for site in contents.sites] or [*filter(None, [contents.layout])]
@@ -60,14 +74,14 @@ def uncontrolled(contents: BatchContents, reply: Reply, readouts: Sequence[Count
         )
         for layout, own, counts in zip(layouts, slots.T, reply[-1], strict=False)
     ]
-    return Received(contents, sound, readings)
+    return Received(contents, sound, readings, judged=judged)
 
 
 def controlled(
     contents: BatchContents, reply: Reply, healthy: Sequence[Healthy], rescales: bool, judged: bool
 ) -> Received:
     """A batch with controls. Where it is `judged`, a site's slots count only if it shows that it
-    works: it reads its qubits, and its controls lie nearer to the survey's than to coin flips."""
+    works: its controls lie nearer to the survey's than to coin flips."""
     readouts, controls, rows = reply
     ran, before = controls[0].shots > 0, np.array(contents.controls_before)
     evidence = _evidence(contents.sites, healthy, controls) * judged
@@ -80,18 +94,20 @@ def controlled(
         used = (passed & ran).reshape(-1, 2).all(axis=1).repeat(2)  # They come in pairs.
         # The survey's readout is pooled with the batch's. The controls take up any drift.
         own = [readouts[place]] if passed[0] and readouts[place].shots.all() else []
-        reads = not judged or all(map(well.reads, own))
-        dead += [place] * (not (reads and states[-1, place]))
+        own = [each for each in own if not judged or well.reads(each)]
+        dead += [place] * (not states[-1, place])
         # Folded gates may leave too little signal to show anything.
         shown = contents.scale > 1 or evidence[used, place].sum() >= 0
-        if reads and shown and used.any():
+        if shown and used.any():
             readout = Readout.from_counts([*well.readout.counts, *own])
             known = controls[place].take(used), site.answers.take(used)
             usable = sound & vouched(passed, ran, before)
             circuits = np.where(usable, [wide[place] for wide in contents.slots], -1)
             seen = Controlled(site.layout, readout, *known, rescales)
             readings.append(Reading(site.layout, circuits, rows[place], seen))
-    return Received(contents, sound, readings, dead, not chip[ran].all())
+        else:
+            readings.append(Reading(site.layout, np.full(len(sound), -1), rows[place]))
+    return Received(contents, sound, readings, dead, not chip[ran].all(), judged)
 
 
 class FamilyCounts:
@@ -102,12 +118,19 @@ class FamilyCounts:
         self.labels = [probe.label for probe in probes]
         self.size = sum(len(probe.rows) for probe in probes), self.family.strata
         self.lacking = {scale: np.ones(self.size) for scale in scales}
-        self._readings: dict[int, list[Reading]] = {scale: [] for scale in scales}
+        # With each reading, the circuits of all its slots, whether they are of use or not.
+        self._readings: dict[int, list[tuple[Reading, Array]]] = {scale: [] for scale in scales}
 
-    def add(self, probes: Sequence[MarkedRows], batches: Sequence[Received]) -> None:
+    def add(
+        self,
+        probes: Sequence[MarkedRows],
+        batches: Sequence[Received],
+        judge: Callable[[Received, Misses], Received],
+    ) -> None:
         """Take a round that was to make up all that its circuits lacked then.
 
-        Slots on a site that failed are forgiven if the circuit has others: its error bar says so.
+        `judge` returns a batch without the slots that miss the exact means grossly. Slots on a site
+        that failed are forgiven if the circuit has others: its error bar says so.
         """
         name, strata = self.family.name, self.family.strata
         rows = row_numbers([probe for probe in probes if probe.family == name], self.labels)
@@ -118,32 +141,43 @@ class FamilyCounts:
             for one in batches:
                 if (one.contents.family, one.contents.scale) != (name, scale):
                     continue
+                readings = [each._replace(circuits=numbers[each.circuits]) for each in one.readings]
+                one = one._replace(readings=readings)
+                if one.judged:
+                    one = judge(one, Misses.of(readings, *self._exact))
                 slots = numbers[np.array(one.contents.slots)]
                 np.add.at(planned, slots, one.contents.circuit_shots)
                 np.add.at(sound, slots[one.sound], one.contents.circuit_shots)
-                for reading in one.readings:
-                    usable[circuits := numbers[reading.circuits]] = 1
-                    self._readings[scale].append(reading._replace(circuits=circuits))
+                usable[np.array([reading.circuits for reading in one.readings])] = 1
+                self._readings[scale] += zip(one.readings, slots.T, strict=True)
             lacking *= (1 - usable * sound / planned.clip(1))[:-1].reshape(lacking.shape)
+
+    @cached_property
+    def _exact(self) -> tuple[Array, Array]:
+        paulis = [pauli for probe in self.probes for pauli in probe.paulis]
+        support = np.unique(supports(self.family.layout, paulis)[0], axis=0)
+        return support, np.concatenate([probe.exact_means(support) for probe in self.probes])
 
     @property
     def incomplete(self) -> Array:
         """[row]: whether any of its circuits lacks shots."""
         return np.any([*self.lacking.values()], axis=(0, 2))
 
-    def readings(self) -> list[list[Reading]]:
-        """For each noise scale, the readings of the complete rows."""
-        left_out = np.append(self.incomplete.repeat(self.family.strata), True)
+    def readings(self) -> tuple[list[list[Reading]], list[list[Reading]]]:
+        """For each noise scale: the readings of the complete rows, and all other slots that ran."""
+        incomplete = np.append(self.incomplete.repeat(self.family.strata), True)
         layout = self.family.layout
-        nothing = Counts.from_dicts(layout.measured_qubits, [{}])
-        found = []
+        nothing = Reading(layout, np.array([-1]), Counts.from_dicts(layout.measured_qubits, [{}]))
+        found, left_out = [], []
         for readings in self._readings.values():
-            kept = (
-                r._replace(circuits=np.where(left_out[r.circuits], -1, r.circuits))
-                for r in readings
-            )
-            found.append(
-                [r for r in kept if r.circuits.max() >= 0]
-                or [Reading(layout, np.array([-1]), nothing)]
-            )
-        return found
+            kept, others = [], []
+            for reading, circuits in readings:
+                if (used := ~incomplete[reading.circuits]).any():
+                    kept.append(reading._replace(circuits=np.where(used, circuits, -1)))
+                if (rest := ~used & (circuits >= 0) & (reading.counts.shots > 0)).any():
+                    others.append(
+                        Reading(reading.layout, circuits[rest], reading.counts.take(rest))
+                    )
+            found.append(kept or [nothing])
+            left_out.append(others)
+        return found, left_out

@@ -109,6 +109,7 @@ class _Measurement(Stored):
     probes: Annotated[list[Label], Field(min_length=1)]
     readings: list[Annotated[list[_Reading], Field(min_length=1)]]
     bias: RemainingBias
+    left_out: Sequence[list[_Reading]] = ()
 
     @classmethod
     def of(cls, measurement: Measurement) -> Self:
@@ -117,6 +118,7 @@ class _Measurement(Stored):
             probes=measurement.probes,
             readings=[[*map(_Reading.of, each)] for each in measurement.readings],
             bias=measurement.bias,
+            left_out=[[*map(_Reading.of, each)] for each in measurement.left_out],
         )
 
     def unpack(self) -> Measurement:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr, chdtrc
+from scipy.special import fdtrc
 
 from braket_evqkan.arrays import Array
 from braket_evqkan.display import Displayed, View, where_run
@@ -15,27 +15,34 @@ from braket_evqkan.measurement.estimate import Z95
 from braket_evqkan.runs.survey import SurveyedSite
 from braket_evqkan.tables import name_rows
 
+# A run's error bars share their calibrations and the size of the bias, so all of them may be too
+# narrow at once: by as much as a variance that was estimated from this many values.
+_BAR_FREEDOM = 16
+# For each of the two tests of agreement, which leaves their sum well below one in a thousand.
+_FALSE_ALARM = 1e-4
+
 
 class Agreement(NamedTuple):
-    """How a number of measured `values` compare with the exact ones; NaN if there are none.
+    """How a number of measured `values`, of so many `rows`, compare with the exact ones.
 
-    `distance` is their root mean square difference, `coverage` the share within 1.96 `stderr`, and
-    `misfit` the mean square difference in units of `stderr`, which should be about 1.
+    `distance` is their root mean square difference, and `coverage` the share within 1.96 `stderr`.
+    In units of `stderr`, `misfit` is the mean square difference, which should be about 1, and
+    `worst` the largest difference. All four are NaN if there are no values.
     """
 
     distance: float
     coverage: float
     misfit: float
     values: int
+    worst: float = np.nan
+    rows: int = 0
 
     @property
     def poor(self) -> bool:
-        """Whether the values are well off, and chance hardly explains it."""
-        if not self.values:
-            return False
-        too_few = bdtr(round(self.coverage * self.values), self.values, 0.95) < 1e-3
-        too_far = chdtrc(self.values, self.misfit * self.values) < 1e-6
-        return bool((too_few and self.coverage < 0.88) or (too_far and self.misfit > 2))
+        """Whether the values are off by more than chance explains, together or one by itself."""
+        together = fdtrc(self.rows, _BAR_FREEDOM, self.misfit)  # A row's values share shots.
+        alone = self.values * fdtrc(1, _BAR_FREEDOM, self.worst**2)
+        return bool(min(together, alone) < _FALSE_ALARM)
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
@@ -105,12 +112,19 @@ class RunResult(Displayed):
     def agreement(self) -> Agreement:
         """How well the values, or for a classifier a probability of each row, match `exact`."""
         difference, stderr = self._differences()
-        known = stderr > 0
-        if not known.any():
+        if not (known := stderr > 0).any():
             return Agreement(np.nan, np.nan, np.nan, 0)
-        scores = difference[known] / stderr[known]
-        distance, coverage = np.mean(difference[known] ** 2) ** 0.5, np.mean(abs(scores) <= Z95)
-        return Agreement(float(distance), float(coverage), float(np.mean(scores**2)), len(scores))
+        scores = abs(difference[known]) / stderr[known]
+        figures = np.mean(difference[known] ** 2) ** 0.5, np.mean(scores <= Z95), np.mean(scores**2)
+        distance, coverage, misfit = map(float, figures)
+        rows = int(known.reshape(len(self.rows), -1).any(axis=1).sum())
+        return Agreement(distance, coverage, misfit, len(scores), float(scores.max()), rows)
+
+    def rows_beyond(self, limit: float) -> Array:
+        """The places of the rows that lie more than `limit` times `stderr` from `exact`."""
+        difference, stderr = self._differences()
+        far = (abs(difference) > limit * stderr) & (stderr > 0)
+        return np.flatnonzero(far.reshape(len(self.rows), -1).any(axis=1))
 
     @property
     def device_failed(self) -> bool:

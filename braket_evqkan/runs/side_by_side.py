@@ -27,7 +27,6 @@ from braket_evqkan.runs.received import FamilyCounts, Received
 from braket_evqkan.runs.setup import DeviceSetup
 from braket_evqkan.runs.site_noise import SiteNoise, expected_bias
 from braket_evqkan.runs.sites import Sites
-from braket_evqkan.runs.survey import describe_survey
 
 # Circuits whose sites failed are run again on the others, up to this many times in all.
 MAX_TRIES = 3
@@ -52,12 +51,12 @@ class SiteMeasurer(Measurer):
         while self.sites.is_searching and self._step():
             pass
         self.sites.require_some()
-        return [describe_survey(self.sites.surveyed)] if self.sites.surveyed else []
+        return [] if self._sampler.will_start_over else self.sites.describe()
 
     def afford(self, planned: Sequence[Sequence[Probe]]) -> None:
         if (sites := self.sites).surveyed:
             batches = batches_of(sites.setup, planned, sites.noise, self._segment_shots)
-            self._sampler.afford((batch for _, batch in batches), describe_survey(sites.surveyed))
+            self._sampler.afford((batch for _, batch in batches), *sites.describe())
 
     def catch_up(self) -> None:
         """Take every round that the sampler recalls, for whichever stage."""
@@ -74,7 +73,7 @@ class SiteMeasurer(Measurer):
         while True:
             for manifest, batches in self._received.pop(self.stage, ()):
                 for each in counts:
-                    each.add(manifest.probes, batches)
+                    each.add(manifest.probes, batches, self.sites.judge_rows)
             if not (any(each.incomplete.any() for each in counts) and self._step(counts)):
                 break
         self.stage += 1
@@ -86,7 +85,8 @@ class SiteMeasurer(Measurer):
             if rows := probe.rows[failed].tolist():
                 self.failed.setdefault(probe.purpose, set()).update(rows)
         bias = expected_bias(counts.family, self.sites.noise(counts.family), self.sites.setup)
-        return Measurement(counts.family.name, counts.labels, counts.readings(), bias)
+        readings, left_out = counts.readings()
+        return Measurement(counts.family.name, counts.labels, readings, bias, left_out)
 
     def _step(self, counts: Sequence[FamilyCounts] = ()) -> bool:
         """Take one more round, of the survey or for `counts`, and say whether there was any."""
@@ -114,10 +114,8 @@ class SiteMeasurer(Measurer):
         batches = [batch for each in counts for batch in self._pack(each)]
         if tries:
             return batches if self._sampler.fits(batches) else []
-        if len(today := [site for site in sites.surveyed if not site.outdated]) < len(
-            sites.surveyed
-        ):
-            self._sampler.afford(batches, describe_survey(today))
+        if any(site.outdated for site in sites.surveyed):
+            self._sampler.afford(batches, *sites.describe())
         return batches
 
     def _pack(self, counts: FamilyCounts) -> Iterator[Batch]:

@@ -1,6 +1,6 @@
 """What is known of a chip's sites during a run: their surveys, and what they have done since."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from braket_evqkan.devices.manifest import BatchContents
 from braket_evqkan.devices.sampler import Reply, SurveyError
 from braket_evqkan.measurement.controls import Controlled
 from braket_evqkan.measurement.counts import Counts
+from braket_evqkan.measurement.faults import FaultFinder, Misses
 from braket_evqkan.measurement.health import Healthy
 from braket_evqkan.runs.plan import first_batches, shots_by_family
 from braket_evqkan.runs.probe import Probe
@@ -30,6 +31,10 @@ from braket_evqkan.runs.survey import (
 
 # Consecutive sites are this far apart in their ranking, so that each row gets good and poor ones.
 _GOLDEN = (5**0.5 - 1) / 2
+_LEFT_OUT = (
+    "The chip had gross faults in some circuits, whose shots were left out. The error bars allow "
+    "for that, and a record keeps their counts."
+)
 
 
 class Sites:
@@ -48,6 +53,7 @@ class Sites:
     ) -> None:
         self.setup, self.readouts = setup, readouts
         self.warnings: list[str] = []
+        self._finders: dict[tuple[str, int], FaultFinder] = {}
         self.deferred: Collection[Family] = ()
         self._shots: Mapping[Family, int] = {}
         self._surveys: dict[Family, Survey] = {}
@@ -98,30 +104,33 @@ class Sites:
 
     def take_rows(self, contents: BatchContents, reply: Reply) -> Received:
         """Judge a batch by its controls. A site that has died or clearly weakened is given up."""
-        if not contents.controls_before:
-            return uncontrolled(contents, reply, self.readouts)
         setup, numbers = self.setup, self._numbers(contents)
+        judged = setup.profile.noisy and not setup.profile.own_device
+        judged &= all(self.surveyed[number].verdict != "last resort" for number in numbers)
+        if not contents.controls_before:
+            return uncontrolled(contents, reply, self.readouts, judged)
         self._surveys = {f: s for f, s in self._surveys.items() if f.name != contents.family}
-        judged = not setup.profile.own_device and self.surveyed[numbers[0]].verdict != "last resort"
         found = controlled(contents, reply, self._health(contents), len(setup.scales) == 1, judged)
         if not judged:
             return found
         least = sum(least_signal(setup, f) for f in self._shots if f.name == contents.family)
-        number_of = {site.layout: k for site, k in zip(contents.sites, numbers, strict=True)}
-        failed = {numbers[place] for place in found.dead_sites}
-        weak = set()
-        for reading in found.readings:
-            seen, number = reading.calibration, number_of[reading.layout]
+        weak = np.zeros(len(numbers), bool)
+        for place, (reading, number) in enumerate(zip(found.readings, numbers, strict=True)):
             floor = min(least, self.surveyed[number].signal) ** contents.scale
-            if isinstance(seen, Controlled) and seen.signal + 3 * seen.signal_stderr < floor:
-                weak.add(number)
-        if failed := failed | weak:
-            numbered = enumerate(self.surveyed)
-            self._enter(
-                [site.judged("failed later") if k in failed else site for k, site in numbered]
-            )
-        readings = [each for each in found.readings if number_of[each.layout] not in weak]
-        return found._replace(readings=readings)
+            if isinstance(seen := reading.calibration, Controlled):
+                weak[place] = seen.signal + 3 * seen.signal_stderr < floor
+        self._give_up(contents, [*found.dead_sites, *np.flatnonzero(weak)])
+        return found.without(np.tile(weak, (len(found.sound), 1)))._replace(sound=found.sound)
+
+    def judge_rows(self, batch: Received, misses: Misses) -> Received:
+        """Leave out the slots with gross faults, and give up a site that they show to be broken."""
+        contents = batch.contents
+        key = contents.family, contents.scale
+        faults, broken = self._finders.setdefault(key, FaultFinder(contents.scale)).judge(misses)
+        if (faults & misses.used).any() and _LEFT_OUT not in self.warnings:
+            self.warnings.append(_LEFT_OUT)
+        self._give_up(contents, np.flatnonzero(broken))
+        return batch.without(faults)
 
     def failed_controls(self, contents: BatchContents, reply: Reply) -> Array:
         return failed_controls(contents, self._health(contents), reply)
@@ -139,6 +148,11 @@ class Sites:
             found = measured_noise(sites) if sites else listed_noise(self.setup, family)
             self._site_noises[family] = found
         return self._site_noises[family]
+
+    def describe(self) -> list[str]:
+        """Say what the latest survey found, if there was one."""
+        today = [site for site in self.surveyed if not site.outdated]
+        return [describe_survey(today)] if today else []
 
     def require_some(self) -> None:
         """Where no site works, a paid run stops. A free one takes the best, and gets a warning."""
@@ -161,6 +175,12 @@ class Sites:
         self.setup, self._surveys = setup, {}
         self._enter([site.model_copy(update={"outdated": True}) for site in self.surveyed])
         self.expect([])
+
+    def _give_up(self, contents: BatchContents, places: Iterable[int]) -> None:
+        numbers = self._numbers(contents)
+        if failed := {numbers[place] for place in places}:
+            numbered = enumerate(self.surveyed)
+            self._enter([s.judged("failed later") if k in failed else s for k, s in numbered])
 
     def _health(self, contents: BatchContents) -> list[Healthy]:
         """What each site of a batch should give, by its latest survey."""

@@ -133,7 +133,10 @@ def survey_batch(setup: DeviceSetup, family: Family, row_shots: int) -> Batch:
         controls, shots = 2, 16 * least
     example, n = setup.template(family).example, site_noise.n_sites
     gates, qubits = n * example.n_gates, n * len(example.qubits)
-    return Batch(shots, controls + others, "survey", gates=gates, qubits=qubits)
+    pairs = n * example.n_two_qubit_gates
+    return Batch(
+        shots, controls + others, "survey", gates=gates, qubits=qubits, two_qubit_gates=pairs
+    )
 
 
 def least_signal(setup: DeviceSetup, family: Family) -> float:

@@ -1,4 +1,8 @@
-"""Where the table lies in a file: its separator, comments, header, decimal mark and footer."""
+"""Where the table lies in a file: its separator, comments, header and decimal mark.
+
+The header is the first line that holds the names that were asked for. It is guessed only where
+none were, or no line holds them.
+"""
 
 import csv
 import io
@@ -6,31 +10,33 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile, zip_longest
+from itertools import islice, zip_longest
 from statistics import median_high
 from typing import Any, TextIO
 
-import numpy as np
-import pandas as pd
-
 from braket_evqkan.errors import InputError, option
-from braket_evqkan.tables.cells import as_text, is_date, is_missing, is_number, read_number, tidy
-from braket_evqkan.tables.names import name_rows, quote, which
-from braket_evqkan.tables.schema import MAX_COLUMNS
+from braket_evqkan.tables.blocks import (
+    SAMPLE_ROWS,
+    Blocks,
+    Row,
+    clean_row,
+    count_figures,
+    count_words,
+    end_of_data,
+    is_word,
+)
+from braket_evqkan.tables.cells import as_text, is_date, is_missing, is_number, read_number
+from braket_evqkan.tables.names import loose_name, name_lines, quote, which
 
 log = logging.getLogger(__name__)
 
-# A line number and that line's cells. An empty cell is None.
-Row = tuple[int, Sequence[Any]]
-
 # The start of a file is examined: enough to reach past an instrument's settings, and stay quick.
-SAMPLE_ROWS, SAMPLE_CHARACTERS = 2000, 2**18
-# Its last lines show what a row looks like, however much stands above the table.
+SAMPLE_CHARACTERS = 2**18
+# So many lines show what a row looks like.
 TYPICAL_ROWS = 20
 SEPARATOR_NAMES = {"tab": "\t", r"\t": "\t", "space": " "}
-_SUMMARY = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?", re.IGNORECASE)
 _COMMENT = re.compile(r"\s|#[ #](?!of )")
 
 
@@ -44,6 +50,7 @@ class TableLayout:
     dates: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    header_names: Sequence[str] = ()
     # The caller asks for columns by number, so a first line that looks like data is data.
     numbered: bool = False
     # The options were written for another table, so they may name columns that this one lacks.
@@ -59,79 +66,98 @@ class TableLayout:
         if given and (len(given.encode()) != 1 or given in '"\r\n'):
             raise InputError(f"{option('separator', given)} is not one character, tab or space.")
         lines = [line for line in _sample(file, self.header_line) if line.lstrip()[:1] not in "#"]
-        last = "".join(lines[-TYPICAL_ROWS:])
-        present = given or [*(each for each in ",;\t|" if each in last), " "]
+        present = given or [*(each for each in ",;\t|" if any(each in x for x in lines)), " "]
         shapes = {
-            each: Shape(list(enumerate(self.split(x, each) for x in lines)), each == " ")
+            each: Shape(list(enumerate(self.split(x, each) for x in lines)), each == " ", self)
             for each in present
         }
         split = {each: shape for each, shape in shapes.items() if given or shape.has_columns()}
         # A stray separator in a few lines does not count, even if they are of one width.
         most = max(((shape.score, len(shape.typical)) for shape in split.values()), default=(0, 0))
         ranks = {
-            each: (len(shape.header()[1]) >= shape.width, shape.score)
+            each: (shape.named, len(shape.header()[1]) >= shape.width, shape.score)
             for each, shape in split.items()
             if 2 * len(shape.typical) >= most[1]
         }
         self.separator = max(ranks, key=ranks.__getitem__, default=",")
         self._width = split[self.separator].width if split else 1
 
+    def holds_names(self, row: Sequence[Any]) -> bool:
+        asked = {*map(loose_name, self.header_names)}
+        return bool(asked) and asked <= {loose_name(as_text(c)) for c in row if c is not None}
+
     def uncommented(self, file: TextIO) -> TextIO:
-        """Empty the `#` lines, except rows such as `#ff0000,1` and a header that is commented."""
-        lines = file.readlines()
-        first = next((n for n, line in enumerate(lines) if line.lstrip()[:1] not in "#"), 0)
-        bare = self.header_line is None and not self.numbered and first > 0
-        header = first if bare and any(map(is_number, self.split(lines[first]))) else None
+        """Empty the comments, except rows such as `#ff0000,1` and a header that is commented."""
+        lines, comments = file.readlines(), []
+        first = next((n for n, line in enumerate(lines) if line.lstrip()[:1] not in "#%"), 0)
+        header = self.header_line
+        if header is None and not self.numbered and count_figures(self.split(lines[first])):
+            above = [self.split(line.lstrip("#% \t")) for line in lines[:first]]
+            wide = [n for n, row in enumerate(above, 1) if count_words(row) == self._width]
+            header = max((n for n in wide if self.holds_names(above[n - 1])), default=first)
+            header *= header in wide
         for number, line in enumerate(lines, 1):
             # A line with one quote in it may end a quoted cell.
-            if not line.lstrip().startswith("#") or (number > first and line.count('"') % 2):
+            if line.lstrip()[:1] not in ("#", "%") or (number > first and line.count('"') % 2):
                 continue
-            row, names = next(_reader([line], self.separator)), self.split(line.lstrip("# \t"))
-            if not _COMMENT.match(line) and self._width in (len(row), len(clean_row(row))):
-                continue
-            named = number == header and _count_words(names) == self._width
-            lines[number - 1] = line.lstrip("# \t") if named or number == self.header_line else "\n"
+            row = next(_reader([line], self.separator))
+            marked = _COMMENT.match(line) or (self.numbered and number <= first and line[0] == "%")
+            if marked or self._width not in (len(row), len(clean_row(row))):
+                lines[number - 1] = line.lstrip("#% \t") if number == header else "\n"
+                comments += [number] * (number != header)
+        if comments:
+            log.info("Skipped the comments in %s.", name_lines(comments))
         return io.TextIOWrapper(io.BytesIO("".join(lines).encode()), "utf-8")
+
+    def rows(self, file: TextIO) -> Iterator[tuple[int, list[str]]]:
+        """Each row's first line, and its cells."""
+        reader, line = _reader(file, self.separator), 1
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
 
     def first_rows(self, file: TextIO) -> list[Row]:
         """Enough rows to show the header, the table's width and the decimal mark."""
         count = (self.header_line or 0) + len(_sample(file, self.header_line))
         file.seek(0)
-        reader, rows, line = _reader(file, self.separator), [], 1
-        for row in islice(reader, count):
-            rows.append((line, row))
-            line = reader.line_num + 1
-        return rows
+        return [(line, clean_row(row)) for line, row in islice(self.rows(file), count)]
 
-    def find_header(self, rows: Sequence[Row]) -> tuple[int, list[Any]]:
-        """How many `rows` come before the data, and the column names (numbers, with no header)."""
-        if not (filled := [row for row in rows if row[1]]):
+    def find_table(
+        self, first_rows: Sequence[Row], all_rows: Iterable[tuple[int, list[str]]]
+    ) -> tuple[list[Any], list[int]]:
+        """The column names (numbers, with no header), and the lines on which the rows begin."""
+        if not (filled := [row for row in first_rows if row[1]]):
             raise InputError("The table is empty. Check the file, or the export that wrote it.")
         sample = [row for row in filled if row[0] >= (self.header_line or 0)][:SAMPLE_ROWS]
-        shape = Shape(sample or filled, self.separator == " ")
-        if (line := self.header_line) is None:
-            line = self.header_line = self._unless_data(*shape.header(), shape.typical)
+        shape, chosen = Shape(sample or filled, self.separator == " ", self), self.header_line
+        if (line := chosen) is None:
+            line = shape.header()[0] if shape.named else self._unless_data(shape)
         if line and line not in dict(filled):
             raise InputError(f"{option('header_line', line)} names a line with no column names.")
         if filled[0][0] < line:
-            log.info("Took line %d as the header, and skipped what stands above it.", line)
+            log.info("Took line %d as the header.", line)
+        self.header_line, start, header = line, line, dict(filled).get(line, [])
         below = [row for row in filled if row[0] > line][:1000]
-        header = shape.unlabelled(dict(filled).get(line, []))
-        names: list[Any] = ["" if cell is None else as_text(cell) for cell in header]
-        if not line:
-            names = list(range(1, max(len(row) for _, row in filled) + 1))
         while line and _holds_units([row for _, row in below[:50]]):
-            line, units = below.pop(0)
-            log.info("Skipped line %d as a row of units: it has %s.", line, quote(units[-1]))
-        if self._has_row_names(names, [row for _, row in below]):
+            start = below.pop(0)[0]
+        names: list[Any] = ["" if c is None else as_text(c) for c in shape.unlabelled(header)]
+        if not line:
+            data = (len(row) for _, row in shape.rows if 2 * count_figures(row) >= len(row))
+            names = list(range(1, max([shape.width, *data]) + 1))
+        if self._has_row_names(names, [row for _, row in below[: end_of_data(below)]]):
             log.info("The header is one name short, so the first column holds row names, as in R.")
             names.insert(0, "")
+        blocks = Blocks(header, start, len(names), shape.numeric, bool(chosen))
+        lines = blocks.rows(all_rows, line)
+        kept = set(lines[: len(below)])
+        below = [row for row in below if row[0] in kept]
         self.decimal = self.decimal or _find_decimal(below, self.separator == ";")
-        return sum(number <= line for number, _ in rows), names
+        return names, lines
 
-    def _unless_data(self, line: int, cells: Sequence[Any], typical: list[Sequence[Any]]) -> int:
-        """The `line` if its cells can be names, or 0 if the table surely has no header."""
-        if _count_words(cells) > median_high([_count_words(row) for row in typical] or [0]):
+    def _unless_data(self, shape: "Shape") -> int:
+        """The likeliest header if its cells can be names, or 0 if the table surely has none."""
+        (line, cells), typical = shape.header(), shape.typical
+        if count_words(cells) > median_high([count_words(row) for row in typical] or [0]):
             return line
         names = [as_text(cell) for cell in cells if cell is not None]
         counting = [
@@ -159,7 +185,7 @@ class TableLayout:
         doubtful = self.separator == "," and (len(names) == 1 or len(rows) < 10)
         counting = firsts == {str(n + 1) for n in range(len(rows))} and len(rows) > 2
         whole = not any(re.fullmatch(r"-?\d*[.,]\d+", first) for first in firsts)
-        return whole and (not doubtful or counting or all(map(_is_word, firsts)))
+        return whole and (not doubtful or counting or all(map(is_word, firsts)))
 
 
 def _sample(file: TextIO, first_line: int | None) -> list[str]:
@@ -178,27 +204,26 @@ def _reader(lines: Iterable[str], separator: Any) -> Any:
     return csv.reader(spaced, delimiter=separator, skipinitialspace=True)
 
 
-def clean_row(cells: Iterable[Any]) -> list[Any]:
-    """Tidy the text, make blank cells None, and cut them off the end."""
-    row = [(tidy(cell) or None) if isinstance(cell, str) else cell for cell in cells]
-    while row and row[-1] is None:
-        row.pop()
-    if len(row) > MAX_COLUMNS:
-        raise InputError(f"A line has {len(row):,} cells; a table has at most {MAX_COLUMNS:,}.")
-    return row
-
-
 class Shape:
-    """What a table's rows look like: their `width`, and which columns are `numeric`."""
+    """What a table's rows look like: their `width`, and which columns are `numeric`.
 
-    def __init__(self, rows: Sequence[Row], spaced: bool) -> None:
-        self.rows, self.spaced = [row for row in rows if row[1]] or [(0, [None])], spaced
+    They are the lines below the header, if it is `named` or given. Otherwise they are the last of
+    the first block of numbers, or of the sample, however much stands above them.
+    """
+
+    def __init__(self, rows: Sequence[Row], spaced: bool, layout: TableLayout) -> None:
+        rows = [row for row in rows if row[1]] or [(0, [None])]
+        top = _named_header(rows, layout) if layout.header_line is None else None
+        self.named, self.spaced = top is not None, spaced
+        if self.named or layout.header_line:
+            rows = rows[top:][: 1 + TYPICAL_ROWS]
+        self.rows = rows[: end_of_data(rows)]
         # Each of the last lines votes for its width, by the share of its cells that are not words.
         last = [row for _, row in self.rows[-TYPICAL_ROWS:]]
         votes: dict[int, float] = defaultdict(float)
         for row in last:
-            if not (spaced and any(_is_word(c) and re.search("[,;|]", c) for c in row)):
-                votes[len(row)] += 1 - _count_words(row) / len(row) + 0.01 * (not spaced)
+            if not (spaced and any(is_word(c) and re.search("[,;|]", c) for c in row)):
+                votes[len(row)] += 1 - count_words(row) / len(row) + 0.01 * (not spaced)
         self.width = max(votes, key=lambda width: (votes[width], width), default=1)
         self.score: float = votes[self.width]
         self.typical = [row for row in last if len(row) == self.width]
@@ -208,7 +233,7 @@ class Shape:
         if not self.spaced:
             return max(self.width, len(self.header()[1])) > 1
         # One name above cells such as "2024-01-31 10:00" heads one column.
-        one_name = len(self.rows[0][1]) == 1 and all(_count_words(r) < 2 for _, r in self.rows)
+        one_name = len(self.rows[0][1]) == 1 and all(count_words(r) < 2 for _, r in self.rows)
         return self.width > 1 and self.score > 0 and not one_name
 
     def unlabelled(self, row: Sequence[Any]) -> Sequence[Any]:
@@ -220,6 +245,8 @@ class Shape:
 
         Nothing below a sound row is considered, so a broken line hides no row above it.
         """
+        if self.named:
+            return self.rows[0]
         usual = median_high([len(row) - row.count(None) for row in self.typical] or [1])
         wide = []
         for line, cells in self.rows:
@@ -240,25 +267,30 @@ class Shape:
             settings = len(self.numeric) > 1 and run.index(wide[named[-1]]) > 2
             wide = [wide[named[-1]]] if settings else run
         # Of equally wordy lines, a comment is the less likely header.
-        ranks = [(_count_words(row), not re.match(r"#\S* ", str(row[0]))) for _, row in wide]
+        ranks = [(count_words(row), not re.match(r"#\S* ", str(row[0]))) for _, row in wide]
         return wide[ranks.index(max(ranks))] if wide else self.rows[0]
 
     def _names(self, row: Sequence[Any]) -> int:
         """How many different words stand where numbers belong."""
-        return _count_words(list({row[i] for i in self.numeric if i < len(row)}))
+        return count_words(list({row[i] for i in self.numeric if i < len(row)}))
+
+
+def _named_header(rows: Sequence[Row], layout: TableLayout) -> int | None:
+    """The place of the first row that holds the names. One that another follows before three lines
+    of numbers have, such as the setting `Response,y`, heads nothing."""
+    places = [*islice((k for k, (_, row) in enumerate(rows) if layout.holds_names(row)), 20)]
+
+    def lines_under(place: int) -> int:
+        others = (k for k in places if k > place and rows[k][1] != rows[place][1])
+        end = next((k for k in others if count_words(rows[k][1]) == len(rows[k][1])), None)
+        return min(sum(count_figures(row) > 0 for _, row in rows[place + 1 : end][:20]), 3)
+
+    return max(places, key=lines_under, default=None)
 
 
 def _is_numeric(column: Sequence[Any]) -> bool:
     """Whether a column has numbers or dates, and no more words than those."""
-    return 0 < sum(not is_missing(cell) for cell in column) >= 2 * _count_words(column)
-
-
-def _is_word(cell: object) -> bool:
-    return not (is_missing(cell) or is_number(cell) or is_date(cell))
-
-
-def _count_words(row: Sequence[Any]) -> int:
-    return sum(map(_is_word, row))
+    return 0 < sum(not is_missing(cell) for cell in column) >= 2 * count_words(column)
 
 
 def _holds_units(rows: list[Sequence[Any]]) -> bool:
@@ -267,8 +299,8 @@ def _holds_units(rows: list[Sequence[Any]]) -> bool:
         return False
     if set(rows[0]) <= {"-", None}:
         return True
-    columns = zip_longest(*rows)
-    words = [(top, [c for c in below if c is not None]) for top, *below in columns if _is_word(top)]
+    columns = zip_longest(rows[0], *filter(count_figures, rows[1:]))
+    words = [(top, [c for c in below if c is not None]) for top, *below in columns if is_word(top)]
     units = [word for word, below in words if 2 * sum(map(is_number, below)) > len(below)]
     # One word that starts with a digit is more likely a mistyped number.
     enough = len(units) > 1 or ("1" not in rows[0] and any(not str(u)[0].isdigit() for u in units))
@@ -302,37 +334,3 @@ def _proves(cell: str, mark: str) -> bool:
     other = ".,".replace(mark, "")
     readable = mark in cell and not math.isnan(read_number(cell, mark))
     return readable and math.isnan(read_number(cell, other))
-
-
-def drop_footer(table: pd.DataFrame, width: int) -> pd.DataFrame:
-    """Drop remarks below the last row: lines with words where numbers belong, and no number."""
-    last = table.tail(100).to_numpy(dtype=object, na_value=None)
-    footer = list(takewhile(lambda row: _is_remark(row, width), map(clean_row, last[::-1])))
-    above = last[: len(last) - len(footer)].T
-    for start, row in enumerate(reversed(footer), -len(footer)):
-        if any(_is_word(cell) and _is_numeric(list(above[i])) for i, cell in enumerate(row)):
-            lines = name_rows(table.index, range(start, 0))
-            log.warning("Skipped %s as a footer: it starts with %s.", lines, quote(row[0]))
-            return table.iloc[:start]
-    return table
-
-
-def _is_remark(row: Sequence[Any], width: int) -> bool:
-    """Whether a line is labelled, as "Source: town office, 2024" is, or is prose or a rule."""
-    if row and re.match(r"\D+:( |$)", str(row[0])):
-        return len(row) != width or all(map(_is_word, row))
-    texts = [str(cell) for cell in row]
-    prose = len(row) < 2 or any(" " in text for text in texts)
-    return prose and len(row) != width and not any(re.match(r"\W?\d[^)]*$", t) for t in texts)
-
-
-def drop_summary(table: pd.DataFrame) -> pd.DataFrame:
-    """Drop a last row that is labelled as a total or a mean, and really is one."""
-    if len(table) < 3 or not any(_SUMMARY.fullmatch(str(cell).strip()) for cell in table.iloc[-1]):
-        return table
-    for _, column in table.select_dtypes("number").items():
-        above, last = column.iloc[:-1], column.iloc[-1]
-        if above.nunique() > 1 and np.isclose([above.sum(), above.mean()], last, 1e-3).any():
-            log.warning("Skipped %s: it sums up the rows above.", name_rows(table.index, [-1]))
-            return table.iloc[:-1]
-    return table

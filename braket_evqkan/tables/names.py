@@ -46,6 +46,19 @@ def name_rows(index: pd.Index, rows: Array | Sequence[int]) -> str:
     return f"{word}{'s' * (len(labels) > 1)} {join_some(map(str, labels), len(labels))}"
 
 
+def name_lines(lines: Iterable[int]) -> str:
+    """Name ascending line numbers, with each stretch by its ends.
+
+    >>> name_lines([1, 2, 5, 6, 7, 9])
+    'lines 1, 2, 5 to 7, 9'
+    """
+    numbers = np.fromiter(lines, int)
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    named = [f"{r[0]} to {r[-1]}" if len(r) > 2 else ", ".join(map(str, r)) for r in runs[:100]]
+    more = f" and {sum(map(len, runs[100:])):,} more" * (len(runs) > 100)
+    return f"line{'s' * (len(numbers) > 1)} {', '.join(named)}{more}"
+
+
 def name_cell(column: pd.Series, position: int) -> str:
     """The start of a message about one cell, such as "Line 7, column 'age': '3o'"."""
     row = name_rows(column.index, [position])
@@ -66,8 +79,8 @@ def find_columns(
     for position, name in enumerate(names):
         exact.setdefault(name, []).append(position)
         if name not in claimed:
-            loose.setdefault(_key(name), []).append(position)
-    matches = [exact.get(name) or loose.pop(_key(name), []) for name in wanted]
+            loose.setdefault(loose_name(name), []).append(position)
+    matches = [exact.get(name) or loose.pop(loose_name(name), []) for name in wanted]
     if lenient:
         return [position for found in matches for position in found]
     if absent := [name for name, found in zip(wanted, matches, strict=True) if not found]:
@@ -81,5 +94,5 @@ def find_columns(
     return [found[0] for found in matches]
 
 
-def _key(name: str) -> str:
+def loose_name(name: str) -> str:
     return re.sub(r"^#|[\s_\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()

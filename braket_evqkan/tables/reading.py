@@ -10,9 +10,10 @@ import re
 import sys
 import warnings
 import zlib
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, compress, islice, repeat
 from pathlib import Path
 from typing import Any, TextIO
 from zipfile import BadZipFile, ZipFile
@@ -23,8 +24,9 @@ import pandas as pd
 from braket_evqkan.errors import InputError, option, require_choice, require_count
 from braket_evqkan.files import PathLike
 from braket_evqkan.tables import cells
-from braket_evqkan.tables.layout import Row, TableLayout, clean_row, drop_footer, drop_summary
-from braket_evqkan.tables.names import find_columns, name_cell, name_rows, quote, quote_some
+from braket_evqkan.tables.blocks import Row, clean_row, drop_summary
+from braket_evqkan.tables.layout import TableLayout
+from braket_evqkan.tables.names import find_columns, name_rows, quote, quote_some
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ def read_table(
     path: PathLike,
     *,
     header_line: int | None = None,
+    header_names: str | Sequence[str] = (),
     separator: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
@@ -54,6 +57,8 @@ def read_table(
     Args:
         path: The file, or "-" for standard input.
         header_line: The line of the column names. With 0 there is none: columns are 1, 2, ...
+        header_names: Some of the column names, such as the target's. The first line that holds
+            them is the header, which is otherwise guessed.
         separator: The character between cells, or "tab", or "space" for runs of spaces and tabs.
         decimal: The decimal mark, "point" or "comma".
         dates: "day-first" or "month-first", for dates such as 01/02/2024.
@@ -63,6 +68,7 @@ def read_table(
         missing: Codes for a missing value, such as -999, or "glucose=0" for one column only.
     """
     layout = TableLayout(header_line, separator, decimal, dates, encoding, sheet)
+    layout.header_names = np.ravel(header_names).astype(str).tolist()
     return read_file(path, layout, np.ravel(text).tolist(), np.ravel(missing).tolist())
 
 
@@ -81,9 +87,6 @@ def read_file(
     del content
     if not len(table):
         raise InputError("The table has a header and no rows. Check the file.")
-    if table.index[-1] - table.index[0] >= len(table):
-        between = pd.RangeIndex(table.index[0], table.index[-1], name="line")
-        log.info("Skipped %s, where no row starts.", name_rows(between, ~between.isin(table.index)))
     names = [name or f"Unnamed: {position}" for position, name in enumerate(table.columns)]
     used = [i for i, (name, c) in enumerate(table.items()) if name != "" or c.notna().any()]
     table = drop_summary(table.set_axis(names, axis=1))
@@ -135,15 +138,16 @@ def _read_text(content: bytes, layout: TableLayout, text: Sequence[str]) -> pd.D
     if not layout.encoding and not encoding.lower().startswith(("ascii", "utf")):
         log.info("Read the text as %s. If letters look wrong: %s", encoding, advice)
     try:
-        file = io.TextIOWrapper(io.BytesIO(content), encoding)
+        file: TextIO = io.TextIOWrapper(io.BytesIO(content), encoding)
     except LookupError as error:
         raise InputError(f"{encoding!r} is not a text encoding, as cp1251 is.") from error
     try:
         if re.search(r"(?im)^[ \t]*@relation\s", file.read(2**18)):
             return _read_arff(file)
         layout.find_separator(_rewound(file))
-        lines = _rewound(file)
-        return _read_delimited(layout.uncommented(lines) if b"#" in content else file, layout, text)
+        if b"#" in content or b"%" in content:
+            file = layout.uncommented(_rewound(file))
+        return _read_delimited(file, layout, text)
     except UnicodeError as error:
         raise InputError(f"The file is not {encoding} text ({error}). {advice}") from error
     except (csv.Error, pd.errors.ParserError) as error:
@@ -152,39 +156,50 @@ def _read_text(content: bytes, layout: TableLayout, text: Sequence[str]) -> pd.D
 
 
 def _read_delimited(file: TextIO, layout: TableLayout, text: Sequence[str]) -> pd.DataFrame:
-    rows = layout.first_rows(_rewound(file))
-    start, names = layout.find_header([(line, clean_row(row)) for line, row in rows])
+    first_rows, spaced = layout.first_rows(_rewound(file)), layout.separator == " "
+    starts, widths = array("q"), array("q")
+
+    def all_rows() -> Iterator[tuple[int, list[str]]]:
+        for line, row in layout.rows(_rewound(file)):
+            starts.append(line)
+            yield line, row
+            while row and not row[-1].strip():
+                row.pop()
+            widths.append(len(row))
+
+    names, found = layout.find_table(first_rows, all_rows())
+    lines, kept = pd.Index(found, name="line", dtype=int), np.isin(starts, found)
+    spans, own_widths = np.diff(starts, append=starts[-1] + 1), np.array(widths)[kept]
+    if spaced and (short := own_widths < len(names)).any():
+        raise InputError(
+            f"Line {lines[short][0]} has too few cells. Write NA in each that is empty."
+        )
+    if (wide := own_widths > len(names)).any():
+        cell = f"Line {lines[wide][0]}, column '{own_widths[wide][0]}',"
+        raise _badly_split(f"{cell} lies beyond the last column name")
+    if (long := spans[kept] > 1).any():
+        where = name_rows(lines, long)
+        log.warning("A quoted cell runs over several lines from %s. Is a quote unpaired?", where)
+    rows = io.TextIOWrapper(io.BytesIO(), "utf-8")
+    print(*range(len(names)), sep=layout.separator, file=rows)
+    rows.writelines(compress(_rewound(file), chain(kept.repeat(spans).tolist(), repeat(kept[-1]))))
     # A column that mixes numbers and text is examined cell by cell later.
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         table = pd.read_csv(
-            _rewound(file),
-            sep=r"\s+" if layout.separator == " " else layout.separator,
+            _rewound(rows).buffer,
+            sep=r"\s+" if spaced else layout.separator,
             decimal=cells.DECIMAL_MARKS[layout.decimal or "point"],
-            names=range(max([len(names), *(len(row) for _, row in rows[start:])])),
-            skiprows=start,
+            usecols=range(len(names)),
+            index_col=False,
             dtype=dict.fromkeys(find_columns(names, text, layout.lenient), str),
             na_values=cells.MISSING,
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,
         )
-    table.index = _line_numbers(table, rows[start][0] if rows[start:] else 0)
-    table = drop_footer(table, len(names))
-    # pandas reads `,,` and `NA,NA,NA` alike, but the second is a row with its cells missing.
-    empty = table.iloc[:, len(names) - 1 :] if layout.separator == " " else table.iloc[:, 1:]
-    suspects, blank = set(table.index[empty.isna().all(axis=1)]), []
-    for number, line in enumerate(islice(_rewound(file), max(suspects, default=0)), 1):
-        if number in suspects and not line.strip(f'{layout.separator}" \t\xa0\n'):
-            blank.append(number)
-        elif (
-            number in suspects and layout.separator == " " and len(layout.split(line)) < len(names)
-        ):
-            raise InputError(f"Line {number} has too few cells. Write NA in each that is empty.")
-    for position, column in table.iloc[:, len(names) :].items():
-        if column.notna().any():
-            cell = name_cell(column.rename(position + 1), int(column.notna().argmax()))
-            raise _badly_split(f"{cell} lies beyond the last column name")
-    return table.iloc[:, : len(names)].set_axis(names, axis=1).drop(index=blank)
+    if len(table) != len(lines):
+        raise _badly_split("The table's quotes leave in doubt where its rows end")
+    return table.set_axis(lines).set_axis(names, axis=1)
 
 
 def _rewound(file: TextIO) -> TextIO:
@@ -197,18 +212,6 @@ def _badly_split(cause: str) -> InputError:
         f"{cause}. Name every column, and put quotes round a cell that holds the separator. "
         f"Close every quote, or check {option('separator')} and {option('header_line')}."
     )
-
-
-def _line_numbers(table: pd.DataFrame, first: int) -> pd.Index:
-    breaks = np.zeros(len(table), dtype=int)
-    for _, column in table.items():
-        if column.dtype.kind == "O" and len(column):
-            breaks += [cell.count("\n") if isinstance(cell, str) else 0 for cell in column.tolist()]
-    lines = pd.Index(first + np.arange(len(table)) + breaks.cumsum() - breaks, name="line")
-    if breaks.any():
-        where = name_rows(lines, breaks > 0)
-        log.warning("A quoted cell runs over several lines from %s. Is a quote unpaired?", where)
-    return lines
 
 
 def _read_arff(file: TextIO) -> pd.DataFrame:
@@ -259,16 +262,17 @@ def _read_workbook(content: bytes, layout: TableLayout) -> pd.DataFrame:
         raise
     except (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError) as error:
         raise InputError(f"It is not a whole .xlsx workbook ({error}). Save it again.") from error
-    start, names = layout.find_header(rows)
-    lines = pd.Index([line for line, _ in rows[start:]], name="line", dtype=int)
-    if any(beside := [len(row) > len(names) for _, row in rows[start:]]):
+    texts = ((line, ["" if c is None else str(c) for c in row]) for line, row in rows)
+    names, found = layout.find_table(rows, texts)
+    lines, kept = pd.Index(found, name="line", dtype=int), [*map(dict(rows).__getitem__, found)]
+    if any(beside := [len(row) > len(names) for row in kept]):
         log.warning("Skipped cells beyond the last column name in %s.", name_rows(lines, beside))
     _check_cells(len(lines) * len(names))
-    grid = [[*row, *[None] * len(names)][: len(names)] for _, row in rows[start:]]
+    grid = [[*row, *[None] * len(names)][: len(names)] for row in kept]
     table = pd.DataFrame(
         [[None if c in cells.MISSING else c for c in r] for r in grid], lines, names
     )
-    return drop_footer(table.loc[[row.count(None) < len(row) for row in grid]], len(names))
+    return table.loc[[row.count(None) < len(row) for row in grid]]
 
 
 def _choose_sheet(sheets: list[Any], name: str | None) -> Any:

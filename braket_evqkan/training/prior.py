@@ -143,6 +143,14 @@ class Prior:
     def params(self, amplitudes: Array) -> Array:
         return self.mean + (self.shapes @ amplitudes @ self.directions[0].T).ravel()
 
+    def starting_amplitudes(self, rng: np.random.Generator) -> Array:
+        """Constant angles have no slope towards a pure interaction such as `a·b`, nor any in their
+        features. So the lines that interact start as a draw, and all other waves at 0."""
+        variances, interacting = self.variances, self.directions[1] != ADDITIVE
+        amplitudes = np.zeros(variances.shape)
+        amplitudes[:, LINE] = interacting * rng.normal(0, np.sqrt(variances[:, LINE]))
+        return amplitudes
+
     def whitened(self, amplitudes: Array) -> Array:
         variances = self.variances
         return amplitudes / np.sqrt(np.where(variances > 0, variances, 1))

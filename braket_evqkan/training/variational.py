@@ -24,7 +24,7 @@ from braket_evqkan.network._simd.compiling import kernel
 from braket_evqkan.progress import progress
 from braket_evqkan.training.gauss_newton import EXACT
 from braket_evqkan.training.losses import SmoothLoss, SquaredError
-from braket_evqkan.training.prior import ADDITIVE, LATENT, LINE, PARTING, Axes, Moments, Prior
+from braket_evqkan.training.prior import LATENT, PARTING, Axes, Moments, Prior
 
 _MEMORY = 0.9  # The level rests on the last ten batches or so.
 
@@ -38,8 +38,7 @@ _STEPS, _PROBE_EVERY = 25, 5
 _ROUNDS, _SMALL_TABLE, _GROWTH = 16, 500, 0.25
 # A batch is one of this many parts of the rows, within these bounds.
 _BATCHES, _BATCH_ROWS = 16, (128, 4096)
-# Constant angles have no slope towards a pure interaction such as `a·b`. So the lines start as a
-# draw from the prior, and the evidence waits this many rounds before it shrinks any.
+# The lines start as a draw from the prior, so the evidence waits this many rounds to shrink any.
 _FIRST_EVIDENCE = 4
 # Axes overlap, so their own counts of determined parameters add up to too many.
 _OVERLAP = 0.75
@@ -98,8 +97,7 @@ class VariationalFit:
         self.prior, self.sharing, self.losses = prior, 1.0, list[float]()
         self._noise = TargetNoise(loss) if isinstance(loss, SquaredError) else None
         self._moments, variances = Moments.of(prior, rows.x), prior.variances
-        self.amplitudes, interacting = np.zeros(variances.shape), prior.directions[1] != ADDITIVE
-        self.amplitudes[:, LINE] = interacting * rng.normal(0, np.sqrt(variances[:, LINE]))
+        self.amplitudes = prior.starting_amplitudes(rng)
         self._velocity, self._squares = np.zeros(variances.shape), np.ones(variances.size)
         # Each draw is a window on these, since new ones would take a third of a step's time.
         self._normals = rng.standard_normal(2 * variances.size + 1000)

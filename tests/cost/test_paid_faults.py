@@ -4,6 +4,7 @@ import re
 import shutil
 from decimal import Decimal
 
+import boto3
 import pytest
 from botocore.exceptions import ClientError
 from braket.aws import AwsSession
@@ -35,11 +36,11 @@ def stop_with_tasks_queued(aws, device="ionq", **work):
     return str(stopped.value)
 
 
-def test_a_failed_task_is_sent_again_and_counts_in_full(aws, caplog):
+def test_a_failed_task_costs_nothing_and_is_sent_again_within_the_quote(aws, caplog):
     aws.failures += [None, Failure()]
-    paid = run_work("ionq", max_cost="33.20")
+    paid = run_work("ionq", max_cost="24.90")
     assert_each_ran_once(aws, 3)
-    assert (aws.bill, paid.log.unconfirmed) == (Decimal("33.20"), Decimal("8.30"))
+    assert (aws.bill, paid.log.unconfirmed) == (Decimal("24.90"), 0)
     assert "The device lost its calibration" in caplog.text
 
 
@@ -50,6 +51,7 @@ def test_only_the_failed_entries_of_a_set_are_sent_again(aws, nested, state):
     aws.failures += [Failure((1, 3, 4), state=state), Failure((1,))]
     run_work("rigetti", 6)
     assert [len(task.programs) for task in aws.tasks.values()] == [6, 3, 1]
+    assert aws.bill == 3 * Decimal("0.30") + 600 * Decimal("0.000425")
     assert_each_ran_once(aws, 6)
 
 
@@ -62,12 +64,12 @@ def test_a_failed_set_with_no_result_file_is_sent_again(aws):
 
 def test_a_retry_waits_for_a_cap_that_covers_it(aws):
     aws.failures.append(Failure((0,)))
-    with pytest.raises(CapError, match=r"raise max_cost to 0\.77 or more"):
+    with pytest.raises(CapError, match=r"raise max_cost to 0\.73 or more"):
         run_work("rigetti", max_cost="0.43")
-    with pytest.raises(CapError, match=r"with the \$0\.43 that it has spent, comes to \$0\.77"):
-        run_work("rigetti", max_cost="0.76")
+    with pytest.raises(CapError, match=r"with the \$0\.39 that it has spent, comes to \$0\.73"):
+        run_work("rigetti", max_cost="0.72")
     assert aws.bill <= Decimal("0.43")
-    run_work("rigetti", max_cost="0.77")
+    run_work("rigetti", max_cost="0.73")
     assert_each_ran_once(aws, 3)
 
 
@@ -279,14 +281,28 @@ def test_a_price_that_rises_between_rounds_does_not_pass_the_cap(aws):
     assert_each_ran_once(aws, 6)
 
 
-@pytest.mark.parametrize(
-    ("folder", "message"),
-    [("s3://my-lab/tasks", "start with amazon-braket-"), ("s3://amazon-braket-a/./b", "no folder")],
-)
-def test_a_folder_that_braket_cannot_reach_is_refused_first(aws, folder, message):
-    with pytest.raises(InputError, match=message):
-        run_work("ionq", s3_folder=folder)
+def test_a_folder_that_braket_does_not_take_is_refused_first(aws):
+    with pytest.raises(InputError, match="no folder"):
+        run_work("ionq", s3_folder="s3://amazon-braket-a/./b")
     assert not aws.calls
+
+
+@pytest.mark.parametrize("tags", [{}, {"AmazonBraket": "false"}])
+def test_a_bucket_of_any_name_works_once_it_is_tagged(aws, tags):
+    def tag(tags):
+        tagging = {"TagSet": [{"Key": key, "Value": value} for key, value in tags.items()]}
+        s3.put_bucket_tagging(Bucket="my-lab", Tagging=tagging)
+
+    s3 = boto3.client("s3")
+    s3.create_bucket(Bucket="my-lab")
+    if tags:
+        tag(tags)
+    with pytest.raises(DeviceError, match=r"Nothing was sent.*AmazonBraket=true"):
+        run_work("ionq", s3_folder="s3://my-lab/tasks")
+    assert not aws.tasks
+    tag({"team": "optics", "AmazonBraket": "true"})
+    run_work("ionq", s3_folder="s3://my-lab/tasks")
+    assert len(s3.list_objects_v2(Bucket="my-lab")["Contents"]) == 3
 
 
 def test_a_bucket_that_may_not_be_made_names_the_way_round(aws, monkeypatch):

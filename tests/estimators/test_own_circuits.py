@@ -3,7 +3,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from braket.circuits import Circuit, FreeParameter
+from braket.circuits import Circuit, FreeParameter, observables
 from braket.circuits.translations import BRAKET_GATES
 from braket.devices import LocalSimulator
 from braket.quantum_information import PauliString
@@ -190,3 +190,64 @@ def test_a_value_is_held_within_its_observables_range_and_kept_for_averages(obse
     np.testing.assert_allclose(result.values, np.minimum(result.unclipped, most))
     assert abs(result.unclipped.mean() - most) < abs(result.values.mean() - most)
     assert "unclipped" in result.to_frame()
+
+
+BRAKETS = [
+    observables.Z(0) @ observables.Y(1),
+    2 * observables.X(1) - 0.5 * (observables.Z(2) @ observables.X(0)) + 3 * observables.I(1),
+    -1.5 * observables.H(2),
+    (2 * observables.Z(2)) @ (3 * observables.H(0)),
+    observables.Hermitian(np.kron([[1, 2j], [-2j, 0]], [[0, 1], [1, 3]]), targets=[2, 0]),
+]
+
+
+def braket_value(circuit, observable):
+    terms = getattr(observable, "summands", [observable])
+    state = Circuit(circuit.instructions).to_unitary()[:, 0].reshape(2, 2, 2)
+    total = 0
+    for term in terms:
+        qubits = [*map(int, term.targets)]
+        front = np.moveaxis(state, qubits, range(len(qubits))).reshape(2 ** len(qubits), -1)
+        total += np.vdot(front, term.to_matrix() @ front).real
+    return total
+
+
+def test_a_list_of_observables_gives_a_column_for_each_and_may_hold_brakets_own(tmp_path):
+    expected = [[braket_value(each, one) for one in BRAKETS] for each in ALIKE]
+    asked = [*BRAKETS, "Z0 Y1"]
+
+    result = run_circuits(ALIKE, asked, shots=4000, seed=0, record=tmp_path / "r.json")
+
+    np.testing.assert_allclose(result.exact[:, :-1], expected, atol=1e-12)
+    assert (abs(result.values - result.exact) < 4 * result.stderr).all()
+    assert result.values[:, 0].tolist() == result.values[:, -1].tolist()  # They share their shots.
+    assert "prediction_5" in result.to_frame()
+    np.testing.assert_allclose(analyse_record(tmp_path / "r.json").values, result.values)
+    assert run_circuits(ALIKE, BRAKETS[0]).values.shape == (6,)
+    assert run_circuits(ALIKE, BRAKETS[:1]).values.shape == (6, 1)
+
+
+def test_an_observable_without_targets_must_cover_every_qubit():
+    whole = observables.Z() @ observables.Y() @ observables.I()
+    assert (
+        run_circuits(ALIKE, whole).values.tolist() == run_circuits(ALIKE, "Z0 Y1").values.tolist()
+    )
+    with pytest.raises(InputError, match="which of the qubits"):
+        run_circuits(ALIKE, observables.Z())
+    with pytest.raises(InputError, match="number of observables"):
+        run_circuits(ALIKE, [])
+
+
+def test_a_curve_of_energies_costs_what_one_of_its_points_does():
+    ansatz = Circuit().ry(0, ALPHA).x(1).cnot(0, 1)
+    curve = [
+        f"{r}*Z0 - {r}*Z1 - 0.01*Z0 Z1 + {0.3 - r / 9}*X0 X1 - 1" for r in np.linspace(0.1, 1, 9)
+    ]
+    work = {"inputs": {"alpha": np.linspace(-1, 0, 9)}, "shots": 4000}
+
+    price = estimate_circuits_cost(ansatz, curve, "rigetti", **work).total
+    result = run_circuits(ansatz, curve, "emulator:rigetti", seed=0, **work)
+
+    assert price == estimate_circuits_cost(ansatz, curve[0], "rigetti", **work).total
+    assert result.values.shape == (9, 9)
+    assert result.agreement.worst < 4

@@ -70,11 +70,13 @@ class FakeTask:
 
     @property
     def cost(self):
-        """The worst case: only a reservation, or a cancellation in the queue, is free."""
-        unrun = self.status == "CANCELLED" and not self.successful_shots
-        if unrun or self.request.get("associations"):
+        """As a spending limit counts it: of a task that did not complete, only what ran."""
+        if self.request.get("associations"):
             return Fraction(0)
-        return self.price
+        if self.status in ("QUEUED", "COMPLETED") and not self.reason:
+            return self.price
+        fee, share = self.device.price(0, 0), Fraction(self.successful_shots, self.shots)
+        return fee + share * (self.price - fee) if share else Fraction(0)
 
     def summary(self):
         return {
@@ -106,6 +108,7 @@ class FakeBraket:
         self.on_create = lambda task: None
         # True, or a set of qubits, to read coin flips. Tasks are numbered from 0 as they run.
         self.coin_flips = lambda task_number, circuit_number: False
+        self.stuck = lambda task_number, circuit_number: {}  # What qubits read, by their numbers.
         self.tasks_run = 0
         self.hold = False  # Keeps tasks queued until `release`.
         self.queued_polls = 0
@@ -274,7 +277,9 @@ class FakeBraket:
         require(call.size <= MAX_PAYLOAD, "The request is larger than 5 MB")
         require(len(request.get("tags", {})) <= 50, "Too many tags")
         require(request["outputS3Bucket"] in _s3().buckets, "The bucket does not exist")
-        require(request["outputS3Bucket"].startswith("amazon-braket-"), "No access to the bucket")
+        tags = _s3().get_bucket_tagging(bucket := request["outputS3Bucket"])["Tags"]
+        tagged = {"Key": "AmazonBraket", "Value": "true"} in tags
+        require(tagged or bucket.startswith("amazon-braket-"), "No access to the bucket")
         require("./" not in request["outputS3KeyPrefix"], "Bad key prefix")
         if not device.is_qpu and self.statuses.count("QUEUED") >= 50:
             raise AwsError("ServiceQuotaExceededException", "Too many concurrent tasks", 402)
@@ -314,7 +319,9 @@ class FakeBraket:
             if failure and number in failure.entries:
                 entries.append(results.failure(failure.reason, failure.retryable))
                 continue
-            bits = self._with_coin_flips(bits, sorted(circuits[number].measured), number)
+            bits = self._with_coin_flips(bits, qubits := sorted(circuits[number].measured), number)
+            for qubit, bit in self.stuck(self.tasks_run, number).items():
+                bits[:, np.equal(qubits, qubit)] = bit
             entries.append(
                 results.measurements(circuits[number], bits, per_shot, self.rewrite_shares)
             )

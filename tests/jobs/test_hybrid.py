@@ -259,7 +259,7 @@ def test_a_job_that_aws_has_forgotten_is_settled_at_its_maximum_runtime(aws, ser
     assert (status.state, status.instance_minutes, status.held) == ("FAILED", 65, 0)
 
 
-@pytest.mark.parametrize(("device", "minutes"), [("rigetti", 180), ("ionq", 420), ("sv1", 60)])
+@pytest.mark.parametrize(("device", "minutes"), [("rigetti", 180), ("ionq", 424), ("sv1", 60)])
 def test_the_default_runtime_allows_for_a_closure(service, spec, device, minutes):
     cap = spec(device=device, max_minutes=None).estimate.total
     spec(device=device, max_minutes=None, max_cost=cap).submit()
@@ -289,11 +289,18 @@ def test_a_device_that_is_closed_says_when_it_opens(aws, service, spec, caplog):
     assert f"rigetti is closed, and next opens on {day} at 09:00 UTC" in caplog.text
 
 
-def test_only_a_role_of_ones_own_on_a_free_device_reaches_any_bucket(service, spec):
-    terms = {"s3_folder": "s3://my-lab", "role_arn": service.role.arn}
-    with pytest.raises(InputError, match="start with amazon-braket-"):
-        spec(**terms)
-    assert "s3://my-lab/jobs/" in str(spec(device="local", **terms).preview().request)
+def test_a_bucket_needs_its_tag_unless_the_role_is_ones_own_and_the_device_free(service, spec):
+    s3, where = boto3.client("s3"), {"LocationConstraint": "us-west-1"}
+    s3.create_bucket(Bucket="my-lab", CreateBucketConfiguration=where)
+    s3.create_bucket(Bucket="my-east")
+    with pytest.raises(DeviceError, match="AmazonBraket=true"):
+        spec(s3_folder="s3://my-lab", role_arn=service.role.arn).submit()
+    assert not Ledger().runs()
+    spec(device="local", s3_folder="s3://my-east", role_arn=service.role.arn).submit()
+    tags = [{"Key": "AmazonBraket", "Value": "true"}]
+    s3.put_bucket_tagging(Bucket="my-lab", Tagging={"TagSet": tags})
+    spec(s3_folder="s3://my-lab").submit()
+    assert len(Ledger().runs()) == 2
 
 
 def test_a_damaged_archive_gets_a_message(service, spec):

@@ -61,7 +61,7 @@ def test_training_is_submitted_stopped_resumed_and_downloaded(
     assert "RUNNING" in evqkan("job", "status", job).out
     stopped = evqkan("job", "cancel", job)
     assert "is CANCELLED" in stopped.out
-    assert f"cancelled, at no cost: {aws.statuses.count('CANCELLED')}." in stopped.err
+    assert f"cancelled: {aws.statuses.count('CANCELLED')}." in stopped.err
     assert "QUEUED" not in aws.statuses
     assert Ledger().spent == aws.bill
 
@@ -224,8 +224,8 @@ def test_the_cap_holds_inside_the_job_for_tasks_and_the_whole_runtime(aws, servi
     keywords = {"device": "rigetti", "shots": 200, "max_minutes": 600, "native": False}
     cap = prediction_job(model, table.head(2), **keywords).estimate.total
     job = prediction_job(model, table.head(2), max_cost=cap, **keywords).submit()
-    # What is set aside for the instance would pay for sending the task again.
-    aws.failures.append(Failure())
+    # What is set aside for the instance would pay the fee of another task.
+    aws.failures += [None, Failure((0,))]
     service.minutes = 600
     service.run()
 

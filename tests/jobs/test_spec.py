@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import tarfile
 
 import numpy as np
@@ -109,7 +110,6 @@ def test_a_downloaded_archive_cannot_write_outside_its_folder(tmp_path):
         ({"instance": "m5.large"}, "instance must look like ml.m5.large"),
         ({"instance": "ml.p3.2xlarge"}, "No price is known for the instance"),
         ({"role_arn": "admin"}, "role_arn must look like"),
-        ({"s3_folder": "s3://my-lab/x"}, "only buckets whose names start with amazon-braket-"),
         ({"s3_folder": "s3://amazon-braket-lab/a/../b"}, "takes no folder that has"),
         ({"resume": None}, "resume must be"),
         ({"device": "rigetti", "debias": True}, "Only IonQ"),
@@ -172,3 +172,14 @@ def test_a_file_that_vanishes_from_the_checkpoints_does_not_fail_a_job(
     job.finish()
     assert [path.name for path in (tmp_path / "run").iterdir()] == ["run.json"]
     assert (tmp_path / "summary.json").exists()
+
+
+@pytest.mark.parametrize(("chip", "seconds"), [("Forte-Enterprise-1", 0.033), ("Forte-1", 0.049)])
+def test_a_jobs_runtime_allows_for_the_gate_times_of_ions(table, chip, seconds):
+    """Those are the times of a shot on twelve sites, if its gates run one after another."""
+    device = f"arn:aws:braket:us-east-1::device/qpu/ionq/{chip}"
+    model = EVQKANRegressor().untrained(table[["size"]], table["height"])
+    work = {"job": True, "job_minutes": 1, "shots": 1_000_000}
+    estimate = estimate_cost(model, table, device, **work)
+    minutes = re.search(r"may need ([\d,]+) minutes", str(estimate))[1].replace(",", "")
+    assert seconds < (60 * int(minutes) - 115 * estimate.tasks) / estimate.shots < 2 * seconds

@@ -19,6 +19,7 @@ from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.tasks import DeviceError
 from braket_evqkan.measurement.health import CHANGE_ODDS, working
 from braket_evqkan.runs import packing, schedule, survey
+from braket_evqkan.runs.result import Agreement
 from tests.fake_aws.rules import IONQ
 
 X = np.random.default_rng(3).random((120, 2))
@@ -86,6 +87,96 @@ def test_a_passing_fault_marks_its_rows_and_keeps_the_good_ones(model, aws, devi
     assert 0 < result.failed.mean() < 0.9
     assert not result.failed[:10].any()
     assert_right(result, ~result.failed)
+
+
+def during(circuits, effect):
+    """A fault in some `circuits` of the second task of rows."""
+    return lambda task, circuit: (task == 2 and circuit in circuits and effect) or {}
+
+
+@pytest.mark.parametrize("device", WORK)
+@pytest.mark.parametrize("circuits", [[3], [4], [4, 5], range(2, 8)])
+@pytest.mark.parametrize("fault", ["coin_flips", "stuck"])
+def test_no_unmarked_row_is_far_off_after_a_short_fault(model, aws, device, circuits, fault):
+    effect = True if fault == "coin_flips" else dict.fromkeys(range(0, 108, 7), 1)
+    setattr(aws, fault, during(circuits, effect))
+    work = WORK[device] | {"max_cost": 10_000}
+
+    result = model.run(X, **work)
+
+    assert_right(result, ~result.failed)
+    if result.device_failed:
+        first, result = result, model.run(X, **work)
+        assert result.shots[~first.failed].tolist() == first.shots[~first.failed].tolist()
+        assert_right(result)
+    assert not result.agreement.poor
+
+
+@pytest.mark.parametrize("bit", [0, 1])
+def test_sites_with_a_stuck_qubit_are_left_out_and_the_record_keeps_their_counts(model, aws, bit):
+    aws.stuck = lambda task, _: dict.fromkeys(range(0, 108, 7), bit) if task > 1 else {}
+
+    result = model.run(X, "rigetti", 20_000, max_cost=200)
+
+    assert_right(result, ~result.failed)
+    assert all(
+        {q % 7 for q in s.qubits} >= {0} for s in result.sites if s.verdict == "failed later"
+    )
+    (stored,) = json.loads(result.record_path.read_text())["measurements"]
+    left_out = stored["left_out"][0]
+    assert all(min(each["circuits"]) >= 0 for each in left_out)
+    assert sum(np.sum(each["counts"]["counts"]) for each in left_out) > result.shots.sum() / 20
+    np.testing.assert_allclose(analyse_record(result.record_path).values, result.values)
+
+
+def test_a_fault_is_found_where_the_provider_chooses_the_qubits(model, aws):
+    aws.coin_flips = lambda task, circuit: task == 1 and circuit in (20, 21, 22, 23, 60)
+
+    result = model.run(X[:25], "rigetti", 8000, native=False, max_cost=1000)
+
+    assert any("gross faults" in note for note in result.notes)
+    assert 0 < result.failed.sum() <= 3
+    assert result.agreement.worst < 4
+
+
+def test_a_glitch_in_a_readout_circuit_costs_no_site(model, aws):
+    aws.coin_flips = lambda task, circuit: (task, circuit) == (1, 0)
+
+    result = model.run(X, **WORK["rigetti"], max_cost=1000)
+
+    assert_right(result)
+    assert "failed later" not in [site.verdict for site in result.sites]
+
+
+@pytest.mark.parametrize("day", ["", ":rough:1", ":rough:2"])
+@pytest.mark.parametrize("device", ["emulator:ionq", "emulator:rigetti"])
+def test_a_healthy_run_is_the_same_as_if_it_were_not_judged(model, monkeypatch, device, day):
+    judged = model.run(X, device + day, 4000, seed=0)
+    monkeypatch.setattr("braket_evqkan.runs.sites.Sites.judge_rows", lambda _, batch, __: batch)
+
+    assert model.run(X, device + day, 4000, seed=0).values.tolist() == judged.values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("misfit", "worst", "poor"), [(1.5, 4.7, False), (1.85, 13, True), (9, 6, True)]
+)
+def test_agreement_is_poor_for_one_far_row_or_for_many_wrong_ones(misfit, worst, poor):
+    assert Agreement(0.01, 0.9, misfit, 200, worst, rows=200).poor == poor
+
+
+def test_when_no_site_works_neither_the_old_survey_nor_a_higher_cap_is_named(model, aws, caplog):
+    caplog.set_level("INFO", "braket_evqkan")
+    work = {"device": "ionq", "shots": 400}
+    work["max_cost"] = estimate_cost(model, X, **work).total
+    aws.coin_flips = lambda task, circuit: task > 2
+    model.run(X, **work)
+    caplog.clear()
+
+    said = str(model.run(X, **work).notes) + caplog.text
+
+    assert "No site of ionq works" in said
+    assert "kept 12" not in said
+    assert "higher cap" not in said
 
 
 def test_queued_tasks_are_cancelled_when_the_chip_has_died(model, aws, monkeypatch):

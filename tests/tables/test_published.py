@@ -100,9 +100,7 @@ def test_any_text_is_read_or_explained(tmp_path_factory, pieces, header_line):
     st.sampled_from(",;\t "),
     st.sampled_from(["", "Gain: 5\nMode: on\n" * 40 + "\n"]),
     st.integers(0, 30),
-    st.sampled_from(
-        ["7", "7,8", "7,8,9,10", "lost", "lost,lost,lost", "a,b,y", "no signal", "p,q,r"]
-    ),
+    st.sampled_from(["7", "7,8", "7,8,9,10", "lost", "lost,lost,lost", "no signal", "p,q,r"]),
 )
 def test_a_broken_line_hides_no_row(tmp_path_factory, separator, preamble, position, broken):
     rows = [f"{n},{n + 0.5},{-n}" for n in range(40)]

@@ -104,7 +104,7 @@ def test_rows_are_indexed_by_line_and_skipped_lines_are_reported(read, caplog):
     assert list(table.index) == [4, 7, 8, 10]
     assert table.loc[8].isna().all()
     assert "line 3 as the header" in caplog.text
-    assert "Skipped lines 5, 6, 9" in caplog.text
+    assert "Skipped line 1 above the table" in caplog.text
 
 
 def test_a_row_that_is_only_called_total_stays(read):
@@ -126,7 +126,7 @@ def test_a_row_that_is_only_called_total_stays(read):
         ("Source,lab\n\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
         ("# made by us, today\nx,y\n1,2\n3,4\n", ["x", "y"], 2),
         ("x,y\n\n1,2\n\t\n3,4\n", ["x", "y"], 2),
-        ("a,b\n1,2\na,b\n3,4\n", ["a", "b"], 3),
+        ("a,b\n1,2\na,b\n3,4\n", ["a", "b"], 2),
     ],
 )
 def test_headers_of_unusual_tables(read, content, names, rows):
@@ -195,7 +195,7 @@ def test_a_sheet_can_be_named(read):
         ("", {}, "is empty"),
         ("a,b\n", {}, "a header and no rows"),
         ("a,b\n1,2\n3,4,5\n6,7\n", {}, "Line 3, column '3'.* beyond the last column name"),
-        ("a,b\n" + "1,2\n" * 2000 + "3,4,5\n", {}, "line 2002"),
+        ("a,b\n" + "1,2\n" * 2000 + "3,4,5\n", {}, "Line 2002"),
         ('a,b\n1,2\n3,"4\n5,6\n', {}, "Close every quote"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), {}, "neither a text table nor"),
         (FORMS["workbook"][:900], {}, "not a whole .xlsx"),
