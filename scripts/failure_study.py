@@ -128,14 +128,15 @@ def healthy(stage: Any, seed: int, runs: int) -> str:
     lines = []
     for device, results in found.items():
         covered = np.mean([each.agreement.coverage for each in results])
-        lost = sum(each.device_failed or "gross faults" in str(each.notes) for each in results)
+        thinned = sum("gross faults" in str(each.notes) for each in results)
+        marked = sum(each.device_failed for each in results)
         alarms = sum(each.agreement.poor for each in results)
-        lines.append([device, f"{len(results):,}", lost, alarms, f"{covered:.1%}"])
-    header = ["", "runs", "with shots left out", "told not to agree", "within 95% bars"]
+        lines.append([device, f"{len(results):,}", thinned, marked, alarms, f"{covered:.1%}"])
+    header = ["", "runs", "lost shots", "lost rows", "did not agree", "within 95% bars"]
     return table(header, lines)
 
 
-STUDIES = {"failures": (deaths, 1), "faults": (passing_faults, 12), "healthy": (healthy, 2000)}
+STUDIES = {"failures": (deaths, 1), "faults": (passing_faults, 12), "healthy": (healthy, 3000)}
 
 
 def main() -> None:

@@ -1,8 +1,8 @@
 """Gross faults between the controls: slots whose counts no working chip would have given.
 
 Each slot's corrected means are set against the exact ones. That only says where the chip failed,
-as a control does: the limits are so wide that a working chip loses nothing, and no value is ever
-moved towards the exact one, or preferred to another for lying nearer to it.
+as a control does: the limits are so wide that a working chip hardly loses a shot, and no value
+is moved towards the exact one, or preferred to another for lying nearer to it.
 """
 
 from collections.abc import Sequence

@@ -170,10 +170,8 @@ class Blocks:
                     f"table in {table}. Join them under one header, delete one, or choose one "
                     f"with {option('header_line')}."
                 )
-            level, text = (
-                logging.INFO if line < first else logging.WARNING,
-                quote([*filter(None, cells), ""][0]),
-            )
+            level = logging.INFO if line < first else logging.WARNING
+            text = quote(next(filter(None, cells), ""))
             log.log(level, "Skipped %s %s. The first cell is %s.", named, _PLACES[place], text)
 
     def _looks_like_data(self, block: Sequence[Row]) -> bool:

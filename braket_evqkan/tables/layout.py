@@ -106,7 +106,8 @@ class TableLayout:
                 lines[number - 1] = line.lstrip("#% \t") if number == header else "\n"
                 comments += [number] * (number != header)
         if comments:
-            log.info("Skipped the comments in %s.", name_lines(comments))
+            level = logging.WARNING if comments[-1] > first else logging.INFO
+            log.log(level, "Skipped the comments in %s.", name_lines(comments))
         return io.TextIOWrapper(io.BytesIO("".join(lines).encode()), "utf-8")
 
     def rows(self, file: TextIO) -> Iterator[tuple[int, list[str]]]:
@@ -142,7 +143,7 @@ class TableLayout:
             start = below.pop(0)[0]
         names: list[Any] = ["" if c is None else as_text(c) for c in shape.unlabelled(header)]
         if not line:
-            data = (len(row) for _, row in shape.rows if 2 * count_figures(row) >= len(row))
+            data = (len(row) for _, row in sample if 2 * count_figures(row) >= len(row))
             names = list(range(1, max([shape.width, *data]) + 1))
         if self._has_row_names(names, [row for _, row in below[: end_of_data(below)]]):
             log.info("The header is one name short, so the first column holds row names, as in R.")
