@@ -4,6 +4,7 @@ Each control is evidence for one of two states. A working site gives the signal 
 found, and a dead one gives none. The likeliest history is found by Viterbi's method.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +26,13 @@ class Healthy(NamedTuple):
     """What a site gives while it works: its `signal`, and the mean square of one shot's value.
 
     `readout` is from the survey. A site that has died would inflate its own, and hide in the noise.
+    `firing` has, for each postselected qubit, the least share of shots in which noise makes it 1.
     """
 
     readout: Readout
     signal: float
     square: float
+    firing: Array
 
     def evidence(self, layout: Layout, controls: Counts, answers: Answers) -> Array:
         """[control]: the log odds that the site worked. A control that has not run gives 0."""
@@ -40,9 +43,27 @@ class Healthy(NamedTuple):
         precision = shots / (self.square + shots * (SIGNAL_SPREAD * expected) ** 2)
         return np.sum(expected * (seen - expected / 2) * precision, axis=1)
 
+    def fires(self, layout: Layout, rows: Counts) -> Array:
+        """[circuit]: false in a stretch where a postselected qubit is stuck at 0.
+
+        Controls cannot show that, for they only look cleaner. But the qubit has lost its noise.
+        """
+        fired = rows.table @ rows.bits(layout.postselected).astype(float) > 0
+        silence = rows.shots[:, None] * np.log1p(-self.firing)
+        return np.asarray(working(np.where(fired, np.inf, silence)).all(axis=1))
+
     def reads(self, readout: Counts) -> bool:
         """Whether these readout circuits err more like the survey's than like coin flips."""
         return bool((Readout.from_counts([readout]).errors < (self.readout.errors + 0.5) / 2).all())
+
+
+def least_firing(layout: Layout, quiet: Sequence[Counts]) -> Array:
+    """`Healthy.firing`, from circuits that would leave every postselected qubit at 0.
+
+    It is two standard errors below what they show, and half of that, as noise drifts.
+    """
+    ones = np.sum([each.table.sum(axis=0) @ each.bits(layout.postselected) for each in quiet], 0)
+    return (ones - 2 * np.sqrt(ones)).clip(0) / sum(each.shots.sum() for each in quiet) / 2
 
 
 def working(evidence: Array) -> Array:

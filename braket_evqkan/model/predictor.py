@@ -1,6 +1,6 @@
 """A model as the code that measures sees it, and its outputs in the user's units or classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -120,12 +120,18 @@ def _classified(
     head: ClassificationHead, exact: Array, estimate: Estimate | None
 ) -> dict[str, Array]:
     chances = head.probabilities(estimate.values if estimate else exact)
-    stderr = probability_stderr(*_log_odds(head, estimate)) if estimate else np.zeros(chances.shape)
+    stderr, misses = np.zeros((2, *chances.shape))
+    if estimate:
+        odds, noise = _log_odds(head, estimate)
+        exact_odds, _ = _log_odds(head, replace(estimate, values=exact))
+        stderr = probability_stderr(odds, noise)
+        np.divide(odds - exact_odds, noise, out=misses, where=noise > 0)
     return {
         "probabilities": chances,
         "raw_probabilities": head.probabilities(estimate.raw if estimate else exact),
         "exact_probabilities": head.probabilities(exact),
         "probability_stderr": stderr,
+        "odds_misses": misses,
         "stderr": stderr[np.arange(len(chances)), chances.argmax(axis=1)],
     }
 

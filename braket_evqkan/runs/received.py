@@ -88,8 +88,11 @@ def controlled(
     chip = working(evidence.sum(axis=1, keepdims=True))[:, 0]
     evidence *= chip[:, None]  # No site is blamed for the whole chip's failure.
     states, sound = working(evidence), vouched(chip, ran, before) & (rows[0].shots > 0)
+    next_row = np.searchsorted(before[:-1], np.arange(len(ran)), "right")  # For each control.
     readings, dead = [], []
     for place, (site, well) in enumerate(zip(contents.sites, healthy, strict=True)):
+        fires = well.fires(site.layout, rows[place]) | (not judged)
+        states[:, place] &= fires[next_row]
         passed = chip & states[:, place]
         used = (passed & ran).reshape(-1, 2).all(axis=1).repeat(2)  # They come in pairs.
         # The survey's readout is pooled with the batch's. The controls take up any drift.
@@ -101,7 +104,7 @@ def controlled(
         if shown and used.any():
             readout = Readout.from_counts([*well.readout.counts, *own])
             known = controls[place].take(used), site.answers.take(used)
-            usable = sound & vouched(passed, ran, before)
+            usable = sound & fires & vouched(passed, ran, before)
             circuits = np.where(usable, [wide[place] for wide in contents.slots], -1)
             seen = Controlled(site.layout, readout, *known, rescales)
             readings.append(Reading(site.layout, circuits, rows[place], seen))

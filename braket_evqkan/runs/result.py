@@ -26,8 +26,8 @@ class Agreement(NamedTuple):
     """How a number of measured `values`, of so many `rows`, compare with the exact ones.
 
     `distance` is their root mean square difference, and `coverage` the share within 1.96 `stderr`.
-    In units of `stderr`, `misfit` is the mean square difference, which should be about 1, and
-    `worst` the largest difference. All four are NaN if there are no values.
+    In standard errors, `misfit` is the mean square difference, which should be about 1, and `worst`
+    the largest. For classes these two are of the log-odds. All four are NaN if there are no values.
     """
 
     distance: float
@@ -114,16 +114,16 @@ class RunResult(Displayed):
         difference, stderr = self._differences()
         if not (known := stderr > 0).any():
             return Agreement(np.nan, np.nan, np.nan, 0)
-        scores = abs(difference[known]) / stderr[known]
-        figures = np.mean(difference[known] ** 2) ** 0.5, np.mean(scores <= Z95), np.mean(scores**2)
+        difference, scores = abs(difference[known]), abs(self._misses()[known])
+        covered = difference <= Z95 * stderr[known]
+        figures = np.mean(difference**2) ** 0.5, np.mean(covered), np.mean(scores**2)
         distance, coverage, misfit = map(float, figures)
         rows = int(known.reshape(len(self.rows), -1).any(axis=1).sum())
         return Agreement(distance, coverage, misfit, len(scores), float(scores.max()), rows)
 
     def rows_beyond(self, limit: float) -> Array:
-        """The places of the rows that lie more than `limit` times `stderr` from `exact`."""
-        difference, stderr = self._differences()
-        far = (abs(difference) > limit * stderr) & (stderr > 0)
+        """The places of the rows that lie more than `limit` standard errors from `exact`."""
+        far = abs(self._misses()) > limit
         return np.flatnonzero(far.reshape(len(self.rows), -1).any(axis=1))
 
     @property
@@ -164,6 +164,10 @@ class RunResult(Displayed):
     def _differences(self) -> tuple[Array, Array]:
         return self.values - self.exact, self.stderr
 
+    def _misses(self) -> Array:
+        difference, stderr = self._differences()
+        return np.divide(difference, stderr, out=np.zeros(stderr.shape), where=stderr > 0)
+
     def _details(self) -> dict[str, Array]:
         return {}
 
@@ -183,13 +187,16 @@ class RunResult(Displayed):
 class ClassificationResult(RunResult):
     """`values`, `raw` and `exact` are labels, and `stderr` is that of the label's probability.
 
-    The four arrays of probabilities are [row, class], in the order of `classes_`.
+    The arrays of probabilities are [row, class], in the order of `classes_`. So is `odds_misses`:
+    by how many of their standard errors the log-odds differ from the exact ones. Unlike that of
+    a probability near 0 or 1, their noise is normal far into its tails.
     """
 
     probabilities: Array
     probability_stderr: Array
     raw_probabilities: Array
     exact_probabilities: Array
+    odds_misses: Array
 
     @property
     def labels(self) -> Array:
@@ -202,9 +209,15 @@ class ClassificationResult(RunResult):
         return super().comparison().join(pd.DataFrame(columns, index=self.rows))
 
     def _differences(self) -> tuple[Array, Array]:
-        likeliest = np.arange(len(self.rows)), self.exact_probabilities.argmax(axis=1)
         difference = self.probabilities - self.exact_probabilities
-        return difference[likeliest], self.probability_stderr[likeliest]
+        return difference[self._likeliest], self.probability_stderr[self._likeliest]
+
+    def _misses(self) -> Array:
+        return self.odds_misses[self._likeliest]
+
+    @property
+    def _likeliest(self) -> tuple[Array, Array]:
+        return np.arange(len(self.rows)), self.exact_probabilities.argmax(axis=1)
 
     def _details(self) -> dict[str, Array]:
         columns = self._columns("probability", self.probabilities)

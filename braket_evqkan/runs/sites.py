@@ -185,8 +185,10 @@ class Sites:
     def _health(self, contents: BatchContents) -> list[Healthy]:
         """What each site of a batch should give, by its latest survey."""
         keys = [(number, contents.scale) for number in self._numbers(contents)]
+        answers = (f.controls.answers for f in self._shots if f.name == contents.family)
+        certain = any((each.means[:, 0] == 1).all() for each in answers)
         for number, scale in set(keys).difference(self._healthy):
-            self._healthy[number, scale] = self.surveyed[number].healthy(scale)
+            self._healthy[number, scale] = self.surveyed[number].healthy(scale, certain)
         return [self._healthy[key] for key in keys]
 
     def _tried(self, family: Family) -> list[SurveyedSite]:

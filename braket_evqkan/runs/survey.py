@@ -23,7 +23,7 @@ from braket_evqkan.devices.sites import (
 from braket_evqkan.documents import Stored
 from braket_evqkan.measurement.controls import MIN_SIGNAL, Controlled
 from braket_evqkan.measurement.counts import Counts, StoredCounts
-from braket_evqkan.measurement.health import Healthy
+from braket_evqkan.measurement.health import Healthy, least_firing
 from braket_evqkan.measurement.readout import Readout
 from braket_evqkan.runs.packing import known_circuits
 from braket_evqkan.runs.setup import DeviceSetup
@@ -100,10 +100,13 @@ class SurveyedSite(Stored):
     def judged(self, verdict: Verdict) -> Self:
         return self.model_copy(update={"verdict": verdict})
 
-    def healthy(self, scale: int) -> Healthy:
-        """What its controls should give with `scale` times the gates."""
-        readout = Readout.from_counts([self.readout.unpack()])
-        return Healthy(readout, self.signal**scale, self.noise * max(self.signal, MIN_SIGNAL) ** 2)
+    def healthy(self, scale: int, certain: bool) -> Healthy:
+        """What it should give with `scale` times the gates. `certain` says that its controls
+        would lose no shot to postselection without noise."""
+        readout, square = self.readout.unpack(), self.noise * max(self.signal, MIN_SIGNAL) ** 2
+        quiet = [readout.take(np.array([True, False])), *[self.controls.unpack()] * certain]
+        firing = least_firing(self.layout, quiet)
+        return Healthy(Readout.from_counts([readout]), self.signal**scale, square, firing)
 
     @model_validator(mode="before")
     @classmethod

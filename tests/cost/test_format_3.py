@@ -1,5 +1,6 @@
 """Ledgers that release 0.3.0 wrote, with the bills and client tokens of its own resumes."""
 
+import json
 import shutil
 from decimal import Decimal
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from braket_evqkan import RepeatError, load
+from braket_evqkan import RepeatError, analyse_record, load
 from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.devices.aws import default_bucket, open_session
 from braket_evqkan.jobs import open_job, prediction_job
@@ -79,3 +80,12 @@ def test_finished_work_is_not_bought_again(aws):
     assert again.values == pytest.approx([0.026007684500507444, 0.022159893803793962])
     assert again.stderr == pytest.approx([0.016515342526701744, 0.016501151016952202])
     assert not aws.tasks
+
+
+def test_its_record_gives_the_predictions_that_were_reported():
+    path = stored_run("finished").record_path
+    reported = json.loads(path.read_text())["reported"]
+
+    again = analyse_record(path).comparison()
+
+    np.testing.assert_allclose(again[reported["columns"]], reported["data"])

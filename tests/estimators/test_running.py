@@ -125,6 +125,15 @@ def test_class_probabilities_have_error_bars_that_cover(classifier):
     assert {"probability_mid", "stderr_top"} <= set(result.to_frame())
 
 
+def test_the_long_tail_of_a_probability_raises_no_alarm(classifier):
+    result = classifier.run(X.loc[X.index.repeat(30)], shots=200, seed=0)
+
+    error = np.abs(result.probabilities - result.exact_probabilities)
+    assert (error > 7 * result.probability_stderr).any()
+    assert result.agreement.misfit == pytest.approx(1, abs=0.2)
+    assert not result.agreement.poor
+
+
 @pytest.mark.parametrize("device", ["exact", "emulator:rigetti"])
 def test_precision_is_met_without_waste(model, device):
     result = model.run(X, device, precision=0.5, seed=0)

@@ -17,10 +17,10 @@ from braket_evqkan.cost.ledger import Ledger
 from braket_evqkan.cost.repeats import RepeatError
 from braket_evqkan.devices.batch import Batch
 from braket_evqkan.devices.tasks import DeviceError
-from braket_evqkan.measurement.health import CHANGE_ODDS, working
+from braket_evqkan.measurement.health import CHANGE_ODDS, Healthy, working
 from braket_evqkan.runs import packing, schedule, survey
 from braket_evqkan.runs.result import Agreement
-from tests.fake_aws.rules import IONQ
+from tests.fake_aws.rules import IONQ, RIGETTI
 
 X = np.random.default_rng(3).random((120, 2))
 Y = np.sin(3 * X[:, 0]) + X[:, 1]
@@ -129,6 +129,19 @@ def test_sites_with_a_stuck_qubit_are_left_out_and_the_record_keeps_their_counts
     np.testing.assert_allclose(analyse_record(result.record_path).values, result.values)
 
 
+def test_a_postselected_qubit_that_sticks_at_0_is_found_by_its_lack_of_noise(model, aws):
+    aws.devices[RIGETTI].set_day("listed", 0)
+    zeros = dict.fromkeys(range(0, 108, 7), 0)
+    aws.stuck = lambda task, circuit: zeros if (task, circuit) > (1, 40) else {}
+
+    result = model.run(X, "rigetti", 8000, max_cost=200)
+
+    assert_right(result)
+    used = [site for site in result.sites if site.in_use]
+    stuck = [not zeros.keys().isdisjoint(site.qubits) for site in used]
+    assert [site.verdict == "failed later" for site in used] == stuck
+
+
 def test_a_fault_is_found_where_the_provider_chooses_the_qubits(model, aws):
     aws.coin_flips = lambda task, circuit: task == 1 and circuit in (20, 21, 22, 23, 60)
 
@@ -153,6 +166,7 @@ def test_a_glitch_in_a_readout_circuit_costs_no_site(model, aws):
 def test_a_healthy_run_is_the_same_as_if_it_were_not_judged(model, monkeypatch, device, day):
     judged = model.run(X, device + day, 4000, seed=0)
     monkeypatch.setattr("braket_evqkan.runs.sites.Sites.judge_rows", lambda _, batch, __: batch)
+    monkeypatch.setattr(Healthy, "fires", lambda _, __, rows: np.ones(len(rows), bool))
 
     assert model.run(X, device + day, 4000, seed=0).values.tolist() == judged.values.tolist()
 
