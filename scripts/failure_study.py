@@ -128,7 +128,7 @@ def healthy(stage: Any, seed: int, runs: int) -> str:
     lines = []
     for device, results in found.items():
         covered = np.mean([each.agreement.coverage for each in results])
-        thinned = sum("left out" in str(each.notes) for each in results)
+        thinned = sum("were left out" in str(each.notes) for each in results)
         marked = sum(each.device_failed for each in results)
         alarms = sum(each.agreement.poor for each in results)
         lines.append([device, f"{len(results):,}", thinned, marked, alarms, f"{covered:.1%}"])
